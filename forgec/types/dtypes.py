@@ -1,0 +1,83 @@
+"""From NumPy dtypes to forgec's types, and back."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from forgec.types.composites import (
+    Composite,
+    Type,
+    annotated_type,
+    field_annotations,
+    field_names,
+    tuple_of,
+)
+from forgec.types.scalars import BY_CLASS, Scalar
+
+# Dtype metadata survives views and copies, so it is where an array remembers its struct class.
+_METADATA_KEY = "forgec"
+
+
+def dtype(spec: Any) -> np.dtype:
+    """The NumPy dtype of a struct class, in C layout, or of anything that `np.dtype` accepts.
+
+    Arrays made with a struct's dtype hold that struct inside kernels.
+    """
+    return to_dtype(element_type(spec))
+
+
+def element_type(spec: Any) -> Type:
+    """The type that a dtype, a scalar class, a struct class or a tuple of those stands for."""
+    if isinstance(spec, Scalar | Composite):
+        return spec
+    if isinstance(spec, np.dtype):
+        return from_dtype(spec)
+    if type(spec) is tuple and not any(isinstance(item, int | str) for item in spec):
+        return tuple_of([element_type(item) for item in spec])
+    if isinstance(spec, type) and (names := field_names(spec)) is not None:
+        for name, annotation in zip(names, field_annotations(spec), strict=True):
+            if annotated_type(annotation) is None:
+                raise TypeError(
+                    f"{spec.__name__}.{name} is annotated {annotation!r}, which has no layout in memory: "
+                    "use a NumPy scalar type, a struct or a tuple of those"
+                )
+    declared = annotated_type(spec)
+    return declared if isinstance(declared, Composite) else from_dtype(np.dtype(spec))
+
+
+def from_dtype(dtype: np.dtype) -> Type:
+    if dtype.metadata and _METADATA_KEY in dtype.metadata:
+        remembered: Type = dtype.metadata[_METADATA_KEY]
+        if to_dtype(remembered) == dtype:
+            return remembered
+    if dtype.subdtype:
+        base, shape = dtype.subdtype
+        return functools.reduce(lambda item, n: tuple_of([item] * n), reversed(shape), from_dtype(base))
+    if dtype.names and dtype.fields:
+        members = tuple(from_dtype(dtype.fields[name][0]) for name in dtype.names)
+        offsets = tuple(dtype.fields[name][1] for name in dtype.names)
+        alignment = max(member.alignment for member in members)
+        return Composite(np.void, dtype.names, members, offsets, dtype.itemsize, alignment)
+    if not dtype.isnative:
+        raise TypeError(f"big-endian data ({dtype.str}) is not supported: convert it with astype")
+    if dtype.type not in BY_CLASS:
+        raise TypeError(f"{dtype} elements are not supported: use numbers or structs of numbers")
+    return BY_CLASS[dtype.type]
+
+
+@functools.cache
+def to_dtype(type_: Type) -> np.dtype:
+    if isinstance(type_, Scalar):
+        return np.dtype(type_.strong.cls)
+    formats = [to_dtype(member) for member in type_.members]
+    for position, member in enumerate(type_.members):
+        if isinstance(member, Composite) and member.cls is tuple and len(set(member.members)) == 1:
+            formats[position] = np.dtype((to_dtype(member.members[0]), len(member.members)))
+    names = type_.names or [f"f{position}" for position in range(len(formats))]
+    layout: Any = {"names": names, "formats": formats, "offsets": type_.offsets, "itemsize": type_.size}
+    if type_.cls is np.void:
+        return np.dtype(layout)
+    return np.dtype(layout, align=True, metadata={_METADATA_KEY: type_})

@@ -1,0 +1,93 @@
+"""NumPy's scalar types, and Python's three weak ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar:
+    """A number type. There is one instance of each, so `is` compares them."""
+
+    name: str
+    kind: str  # b, i, u, f or c
+    size: int
+    cls: Any  # the class of such a number on the host
+    weak: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.size
+
+    @property
+    def alignment(self) -> int:
+        return self.size // 2 if self.kind == "c" else self.size
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer or bool."""
+        return _LIMITS[self]
+
+    @property
+    def strong(self) -> Scalar:
+        """The NumPy type with the same representation."""
+        return sized(self.kind, self.size) if self.weak else self
+
+    @property
+    def part(self) -> Scalar:
+        """The type of a complex number's two halves."""
+        return FLOAT if self.weak else sized("f", self.size // 2)
+
+
+BOOL = Scalar("bool", "b", 1, np.bool_)
+INT8 = Scalar("int8", "i", 1, np.int8)
+INT16 = Scalar("int16", "i", 2, np.int16)
+INT32 = Scalar("int32", "i", 4, np.int32)
+INT64 = Scalar("int64", "i", 8, np.int64)
+UINT8 = Scalar("uint8", "u", 1, np.uint8)
+UINT16 = Scalar("uint16", "u", 2, np.uint16)
+UINT32 = Scalar("uint32", "u", 4, np.uint32)
+UINT64 = Scalar("uint64", "u", 8, np.uint64)
+BFLOAT16 = Scalar("bfloat16", "f", 2, ml_dtypes.bfloat16)
+FLOAT16 = Scalar("float16", "f", 2, np.float16)
+FLOAT32 = Scalar("float32", "f", 4, np.float32)
+FLOAT64 = Scalar("float64", "f", 8, np.float64)
+COMPLEX64 = Scalar("complex64", "c", 8, np.complex64)
+COMPLEX128 = Scalar("complex128", "c", 16, np.complex128)
+INT = Scalar("int", "i", 8, int, weak=True)
+FLOAT = Scalar("float", "f", 8, float, weak=True)
+COMPLEX = Scalar("complex", "c", 16, complex, weak=True)
+
+SCALARS = tuple(value for value in list(globals().values()) if isinstance(value, Scalar))
+
+BY_CLASS: dict[Any, Scalar] = {
+    **{scalar.cls: scalar for scalar in SCALARS},
+    bool: BOOL,
+    np.longlong: INT64,
+    np.ulonglong: UINT64,
+}
+
+_SIZED = {(s.kind, s.size): s for s in SCALARS if not s.weak and s is not BFLOAT16}
+_LIMITS = {
+    BOOL: (0, 1),
+    **{s: (0, 2**s.bits - 1) for s in SCALARS if s.kind == "u"},
+    **{s: (-(2 ** (s.bits - 1)), 2 ** (s.bits - 1) - 1) for s in SCALARS if s.kind == "i"},
+}
+
+
+def sized(kind: str, size: int) -> Scalar:
+    return _SIZED[kind, size]
