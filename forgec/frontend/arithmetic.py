@@ -1,0 +1,178 @@
+"""Operators on numbers, with NumPy 2's promotion and results."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import hooks, limits, prelude
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import convert, host_converter, is_half, literal, lower, widen
+from forgec.frontend.host import fold
+from forgec.frontend.values import Item, Static, complex_number, number_type
+from forgec.tree.nodes import Literal, Value
+from forgec.types.promotion import promote
+from forgec.types.scalars import BOOL, FLOAT, FLOAT64, INT, Scalar, sized
+
+SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^", "matmul": "@",
+}  # fmt: skip
+_BITWISE = ("and", "or", "xor")
+_UNDEFINED = {"f": (*_BITWISE, "lshift", "rshift"), "c": (*_BITWISE, "lshift", "rshift", "floordiv", "mod")}
+
+
+def result_type(name: str, x: Scalar, y: Scalar) -> Scalar:
+    if x is y is BOOL and name in _BITWISE:
+        return BOOL
+    type_ = promote(INT if x is BOOL else x, INT if y is BOOL else y)
+    if name == "matmul" or name in _UNDEFINED.get(type_.kind, ()):
+        mixed = x.is_integer and y.is_integer and name != "matmul"
+        hint = "these meet at float64: convert one to the other's type" if mixed else None
+        raise CompileError(f"`{SYMBOLS[name]}` does not apply to {x} and {y}", hint)
+    if name == "truediv" and type_.is_integer:
+        return FLOAT if type_.weak else FLOAT64
+    return type_
+
+
+def binary(b: Builder, name: str, x: Item, y: Item) -> Item:
+    type_ = result_type(name, number_type(x), number_type(y))  # type: ignore[arg-type]
+    if name == "pow" and type_.is_integer and isinstance(y, Static) and fold(b, _is_negative, y).value:
+        raise CompileError("an integer cannot have a negative exponent", "make the base a float")
+    if isinstance(x, Static) and isinstance(y, Static):
+        return fold(b, _host_operator(name, type_), x, y)
+    x = lower(b, x, type_)
+    if name == "pow" and isinstance(y, Static) and type_.kind != "c" and fold(b, _is_two, y).value:
+        return binary(b, "mul", x, x)
+    y = lower(b, y, type_)
+    if type_.kind == "c":
+        return _complex(b, name, type_, x, y)
+    if type_.kind == "f":
+        return convert(b, _float(b, name, widen(b, x), widen(b, y)), type_)
+    if name in ("floordiv", "mod"):
+        return _floor_divide(b, x, y, remainder=name == "mod")
+    if name in ("lshift", "rshift"):
+        return _shift(b, "shl" if name == "lshift" else "shr", x, y)
+    return b.call(prelude.integer_power, x, y) if name == "pow" else b.arithmetic(name, x, y)
+
+
+def fuse(b: Builder, name: str, x: Item, y: Item, x_is_product: bool, y_is_product: bool) -> Value | None:
+    """`x + y` or `x - y` as one fused multiply-add, if either was just written as a float product."""
+    types = number_type(x), number_type(y)
+    if b.options.math == "strict" or name not in ("add", "sub") or types[0] is None or types[1] is None:
+        return None
+    type_ = result_type(name, types[0], types[1])
+    if type_.kind != "f" or is_half(type_):
+        return None
+    if x_is_product and _multiplied(x, type_):
+        addend = lower(b, y, type_)
+        return b.compute("fma", type_, *x.op.args, negate(b, addend) if name == "sub" else addend)
+    if y_is_product and _multiplied(y, type_):
+        left, right = y.op.args
+        return b.compute("fma", type_, negate(b, left) if name == "sub" else left, right, lower(b, x, type_))
+    return None
+
+
+def _multiplied(item: Item, type_: Scalar) -> bool:
+    return isinstance(item, Value) and item.type is type_ and item.op is not None and item.op.name == "mul"
+
+
+def negate(b: Builder, x: Item) -> Item:
+    type_: Any = number_type(x)
+    if type_.kind in "biu":
+        return binary(b, "sub", Static(0), x)
+    if isinstance(x, Static):
+        return fold(b, operator.neg, x)
+    if type_.kind == "c":
+        return x.holding(negate(b, part) for part in x.items)
+    return convert(b, b.compute("neg", (wide := widen(b, x)).type, wide), type_)
+
+
+def _float(b: Builder, name: str, x: Value, y: Value) -> Item:
+    if name in ("add", "sub", "mul", "truediv"):
+        return b.arithmetic(name.removeprefix("true"), x, y)
+    x, y = b.cast(x, x.type.strong), b.cast(y, y.type.strong)
+    if name == "pow":
+        return b.call(hooks.float_power, x, y)
+    return b.call(hooks.float_divmod, x, y).items[name == "mod"]
+
+
+def _complex(b: Builder, name: str, type_: Scalar, x: Item, y: Item) -> Item:
+    if name in ("add", "sub"):
+        return x.holding(b.arithmetic(name, *parts) for parts in zip(x.items, y.items, strict=True))
+    if name == "mul":
+        return complex_number(type_, *b.call(prelude.complex_multiply, x, y).items)
+    hook = hooks.complex_power if name == "pow" else hooks.complex_divide
+    return convert(b, b.call(hook, convert(b, x, type_.strong), convert(b, y, type_.strong)), type_)
+
+
+def _floor_divide(b: Builder, x: Value, y: Value, remainder: bool) -> Value:
+    """Each correction folds away where the bounds rule its case out."""
+    type_ = x.type
+    zero, one = Literal(type_, 0), Literal(type_, 1)
+    if isinstance(y, Literal) and y.number > 0 and y.number.bit_count() == 1:
+        if remainder:
+            return b.arithmetic("and", x, Literal(type_, y.number - 1))
+        return b.arithmetic("shr", x, Literal(type_, y.number.bit_length() - 1))
+    by_zero = b.compare("eq", y, zero)
+    # The least integer over -1 traps on some processors.
+    by_minus_one = b.compare("eq", y, Literal(type_, -1)) if type_.kind == "i" else Literal(BOOL, 0)
+    divisor = b.select(b.arithmetic("or", by_zero, by_minus_one), one, y)
+    rest = b.arithmetic("rem", x, divisor)
+    rounded_up = b.arithmetic(
+        "or",
+        b.arithmetic("and", b.compare("lt", rest, zero), b.compare("lt", zero, y)),
+        b.arithmetic("and", b.compare("lt", zero, rest), b.compare("lt", y, zero)),
+    )
+    if remainder:
+        return b.arithmetic("add", rest, b.select(rounded_up, y, zero))
+    quotient = b.arithmetic("sub", b.arithmetic("div", x, divisor), b.cast(rounded_up, type_))
+    if not isinstance(by_minus_one, Literal) or by_minus_one.number:
+        quotient = b.select(by_minus_one, b.arithmetic("sub", zero, x), quotient)
+    return b.select(by_zero, zero, quotient)
+
+
+def _shift(b: Builder, name: str, x: Value, count: Value) -> Value:
+    """A count that is negative or past the width shifts every bit out."""
+    type_ = x.type
+    unsigned = sized("u", type_.size)
+    last = Literal(unsigned, type_.bits - 1)
+    count = b.cast(count, unsigned)
+    in_range = b.compare("le", count, last)
+    shifted = b.arithmetic(name, x, b.cast(b.select(in_range, count, last), type_))
+    return shifted if name == "shr" and type_.kind == "i" else b.select(in_range, shifted, literal(type_, 0))
+
+
+def _is_negative(number: Any) -> bool:
+    return bool(number < 0)
+
+
+def _is_two(number: Any) -> bool:
+    return bool(number == 2)
+
+
+@functools.cache
+def _host_operator(name: str, type_: Scalar) -> Any:
+    return functools.partial(_operate_on_host, name, type_)
+
+
+def _operate_on_host(name: str, type_: Scalar, x: Any, y: Any) -> Any:
+    function = getattr(operator, f"__{name}__")
+    if type_ is not INT:
+        strong = host_converter(type_.strong)
+        with np.errstate(all="ignore"):
+            return host_converter(type_)(function(strong(x), strong(y)))
+    # Constants stay exact, so that `2**64 - 1` can meet a uint64.
+    x, y = int(x), int(y)
+    if name in ("floordiv", "mod") and y == 0:
+        return 0
+    if name in ("lshift", "rshift") and y < 0:
+        return -1 if name == "rshift" and x < 0 else 0
+    growth = {"pow": y * (abs(x).bit_length() - 1), "lshift": y * (x != 0), "mul": x.bit_length()}
+    if growth.get(name, 0) > limits.INTEGER_BITS:
+        raise CompileError(f"this constant has over {limits.INTEGER_BITS} bits")
+    return function(x, y)

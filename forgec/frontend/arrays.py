@@ -1,0 +1,146 @@
+"""Indexing arrays, and making views of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from forgec.errors import CompileError
+from forgec.frontend import arithmetic, prelude
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import as_int, lower
+from forgec.frontend.host import fold
+from forgec.frontend.memory import Place
+from forgec.frontend.unsupported import suggest
+from forgec.frontend.values import Aggregate, ArrayView, Item, Static, describe, is_none, number_type
+from forgec.tree.nodes import Literal, Value
+from forgec.types.arrays import alignment_of
+from forgec.types.composites import Composite, Type
+from forgec.types.scalars import BOOL, INT
+
+
+class Slice(NamedTuple):
+    start: Item
+    stop: Item
+    step: Item
+
+
+def index(b: Builder, array: ArrayView, key: Item) -> Place | ArrayView:
+    """`array[key]`: a place if that is one element, and else a view."""
+    if isinstance(key, Static) and isinstance(key.peek, str):
+        return _field(b, array, key.value)
+    keys, whole = _one_key_per_axis(array, key)
+    pointer, shape, strides = array.pointer, [], []
+    axes = iter(enumerate(zip(array.shape, array.strides, strict=True)))
+    for key in keys:
+        if is_none(key):
+            shape.append(Static(1))
+            strides.append(Static(0))
+            continue
+        axis, (length, stride) = next(axes)
+        if isinstance(key, Slice):
+            first, length, step = _slice(b, key, length)
+            shape.append(length)
+            strides.append(arithmetic.binary(b, "mul", stride, step))
+        else:
+            first = position(b, key, length, axis)
+        pointer = b.offset(pointer, lower(b, first, INT), lower(b, stride, INT))
+    if shape or whole:
+        return dataclasses.replace(array, pointer=pointer, shape=tuple(shape), strides=tuple(strides))
+    return Place(pointer, array.element, array.alignment, array.buffers)
+
+
+def position(b: Builder, key: Item, length: Item, axis: int) -> Value:
+    """An index along one axis, counted from the start."""
+    type_ = number_type(key)
+    if type_ is BOOL:
+        raise CompileError("a bool is no index", "convert it with `int(...)`")
+    value = lower(b, as_int(b, key, "an index"), INT)
+    if b.options.checked:
+        b.call(prelude.check_index, key, length, Static(axis))
+    negative = b.compare("lt", value, Literal(INT, 0))
+    if (type_ and type_.kind == "u") or (isinstance(negative, Literal) and not negative.number):
+        return value
+    return b.select(negative, b.arithmetic("add", value, lower(b, length, INT)), value)
+
+
+def size(b: Builder, shape: Iterable[Item]) -> Item:
+    count = functools.reduce(functools.partial(arithmetic.binary, b, "mul"), shape, Static(1))
+    if isinstance(count, Value) and b.bounds(count)[0] < 0:
+        b.facts = b.facts | {count: (0, INT.limits[1])}
+    return count
+
+
+def contiguous_strides(b: Builder, element: Type, shape: tuple[Item, ...]) -> tuple[Item, ...]:
+    return tuple(size(b, (Static(element.size), *shape[axis + 1 :])) for axis in range(len(shape)))
+
+
+def as_shape(b: Builder, shape: Item) -> tuple[Item, ...]:
+    extents = shape.items if isinstance(shape, Aggregate) and shape.is_tuple else (shape,)
+    return tuple(as_int(b, extent, "an extent") for extent in extents)
+
+
+def reshape(b: Builder, array: ArrayView, shape: tuple[Item, ...]) -> ArrayView:
+    count = size(b, array.shape)
+    unknown = [isinstance(extent, Static) and fold(b, (-1).__eq__, extent).value for extent in shape]
+    if sum(unknown) > 1:
+        raise CompileError("only one extent can be -1")
+    if any(unknown):
+        rest = size(b, (extent for extent, open_ in zip(shape, unknown, strict=True) if not open_))
+        missing = arithmetic.binary(b, "floordiv", count, rest)
+        shape = tuple(missing if open_ else extent for extent, open_ in zip(shape, unknown, strict=True))
+    b.call(prelude.check_contiguous, array)
+    b.call(prelude.check_length, size(b, shape), count)
+    return dataclasses.replace(array, shape=shape, strides=contiguous_strides(b, array.element, shape))
+
+
+def view_as(b: Builder, array: ArrayView, element: Type) -> ArrayView:
+    if element.size == array.element.size:
+        return dataclasses.replace(array, element=element)
+    if not array.shape or not element.size:
+        raise CompileError(f"cannot view {describe(array)} as {element}: the sizes differ")
+    row = dataclasses.replace(array, shape=array.shape[-1:], strides=array.strides[-1:])
+    b.call(prelude.check_contiguous, row)
+    row_bytes = size(b, (array.shape[-1], Static(array.element.size)))
+    length = arithmetic.binary(b, "floordiv", row_bytes, Static(element.size))
+    b.call(prelude.check_length, row_bytes, size(b, (length, Static(element.size))))
+    shape, strides = (*array.shape[:-1], length), (*array.strides[:-1], Static(element.size))
+    return ArrayView(
+        element, array.pointer, shape, strides, alignment_of(array.alignment, element.size), array.buffers
+    )
+
+
+def _one_key_per_axis(array: ArrayView, key: Item) -> tuple[list[Item], bool]:
+    keys = list(key.items) if isinstance(key, Aggregate) and key.is_tuple else [key]
+    ellipses = [at for at, key in enumerate(keys) if isinstance(key, Static) and key.peek is Ellipsis]
+    given = sum(not is_none(key) for key in keys) - len(ellipses)
+    if given > len(array.shape):
+        raise CompileError(f"too many indices: {describe(array)} takes {len(array.shape)}, not {given}")
+    if len(ellipses) > 1:
+        raise CompileError("an index can have only one `...`")
+    at = ellipses[0] if ellipses else len(keys)
+    keys[at : at + 1] = [Slice(*[Static(None)] * 3)] * (len(array.shape) - given)
+    return keys, bool(ellipses)
+
+
+def _slice(b: Builder, key: Slice, length: Item) -> tuple[Item, Item, Item]:
+    if all(map(is_none, key)):
+        return Static(0), length, Static(1)
+    start, stop, step = (end if is_none(end) else as_int(b, end, "a slice's bound") for end in key)
+    step = Static(1) if is_none(step) else step
+    b.call(prelude.check_step, step)
+    first, count = b.call(prelude.slice_bounds, start, stop, step, length).items
+    return first, count, step
+
+
+def _field(b: Builder, array: ArrayView, name: str) -> ArrayView:
+    element = array.element
+    names = element.names if isinstance(element, Composite) else ()
+    if not isinstance(element, Composite) or name not in names:
+        raise CompileError(f"{element} has no field `{name}`", suggest(name, names))
+    at = names.index(name)
+    first = Place(array.pointer, element, array.alignment, array.buffers)
+    field = first.part(b, element.offsets[at], element.members[at])
+    return dataclasses.replace(array, element=field.type, pointer=field.pointer, alignment=field.alignment)

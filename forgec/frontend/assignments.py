@@ -1,0 +1,98 @@
+"""Assignment to names, to elements of arrays and to fields of those."""
+
+from __future__ import annotations
+
+import ast
+
+from forgec.errors import CompileError
+from forgec.frontend import arrays, memory, prelude
+from forgec.frontend.builder import Builder, lowers
+from forgec.frontend.conversions import convert
+from forgec.frontend.expressions import combine, locate
+from forgec.frontend.memory import Place
+from forgec.frontend.sequences import each, unpack
+from forgec.frontend.subscripts import fetch
+from forgec.frontend.values import Aggregate, ArrayView, Item, Static, constant, is_static, pack
+from forgec.types.composites import Composite, annotated_type
+
+
+@lowers(ast.Assign)
+def _assign(b: Builder, node: ast.Assign) -> None:
+    value = b.evaluate(node.value)
+    for target in node.targets:
+        assign(b, target, value)
+
+
+@lowers(ast.NamedExpr)
+def _named_expression(b: Builder, node: ast.NamedExpr) -> Item:
+    if node.target.id not in b.frame.locals:
+        raise CompileError("kernels cannot use `:=` inside a generator expression", "use a loop")
+    assign(b, node.target, b.evaluate(node.value))
+    return b.frame.names[node.target.id]
+
+
+@lowers(ast.AnnAssign)
+def _annotated(b: Builder, node: ast.AnnAssign) -> None:
+    value = b.evaluate(node.value) if node.value else None
+    annotation = b.evaluate(node.annotation)
+    type_ = annotated_type(constant(annotation, "an annotation")) if is_static(annotation) else None
+    if type_ is not None and isinstance(node.target, ast.Name):
+        b.frame.declared[node.target.id] = type_
+    if value is not None:
+        assign(b, node.target, value)
+
+
+@lowers(ast.AugAssign)
+def _augmented(b: Builder, node: ast.AugAssign) -> None:
+    found = locate(b, node.target)
+    value = combine(b, node.op, fetch(b, found), b.evaluate(node.value), None, node.value)
+    if isinstance(node.target, ast.Name):
+        assign(b, node.target, value)
+    else:
+        b.visit(node.target, lambda b, _: _store(b, found, value))
+
+
+def assign(b: Builder, target: ast.expr, value: Item) -> None:
+    if isinstance(target, ast.Name):
+        declared = b.frame.declared.get(target.id)
+        b.frame.names[target.id] = value if declared is None else convert(b, value, declared)
+    elif isinstance(target, ast.Tuple | ast.List):
+        items = b.visit(target, lambda b, _: _distribute(b, target.elts, value))
+        for inner, item in zip(target.elts, items, strict=True):
+            assign(b, inner.value if isinstance(inner, ast.Starred) else inner, item)
+    else:
+        b.visit(target, lambda b, _: _store(b, locate(b, target), value))
+
+
+def _distribute(b: Builder, targets: list[ast.expr], value: Item) -> list[Item]:
+    star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    items = unpack(b, value, len(targets)) if star is None else list(each(b, value))
+    if star is not None and len(items) >= len(targets) - 1:
+        end = star + len(items) - len(targets) + 1
+        items[star:end] = [pack(items[star:end])]
+    if len(items) != len(targets):
+        raise CompileError(f"cannot unpack {len(items)} values into {len(targets)} names")
+    return items
+
+
+def _store(b: Builder, found: Place | Item, value: Item) -> None:
+    if isinstance(found, Place):
+        memory.store(b, found, value)
+    elif not isinstance(found, ArrayView):
+        raise CompileError(
+            "only arrays can be changed: tuples, structs and captured objects cannot",
+            "make a new value, as in `p = p._replace(x=1)`, or use `fc.local_array`",
+        )
+    elif isinstance(value, ArrayView):
+        raise CompileError("kernels cannot assign one array to another", "copy the elements in a loop")
+    elif not found.shape:
+        _store(b, arrays.index(b, found, pack([])), value)
+    elif isinstance(value, Aggregate) and value.cls is tuple and not isinstance(found.element, Composite):
+        if len(found.shape) > 1:
+            raise CompileError("a tuple can be assigned to one row only", "index the other axes")
+        if b.options.checked or isinstance(found.shape[0], Static):
+            b.call(prelude.check_length, Static(len(value.items)), found.shape[0])
+        for position, item in enumerate(value.items):
+            _store(b, arrays.index(b, found, Static(position)), item)
+    else:
+        b.call(prelude.assign_all, found, value)

@@ -1,0 +1,169 @@
+"""`value.name`, for structs, arrays, numbers and host objects."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import operator
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import arithmetic, arrays
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import convert
+from forgec.frontend.host import fold, read, trusted
+from forgec.frontend.memory import Place
+from forgec.frontend.registry import expands, macro
+from forgec.frontend.source import in_library
+from forgec.frontend.subscripts import fetch
+from forgec.frontend.unsupported import suggest
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Item,
+    Method,
+    Static,
+    constant,
+    describe,
+    number_type,
+    pack,
+)
+from forgec.types.composites import Composite, Type, annotated_type, field_annotations
+from forgec.types.dtypes import element_type, to_dtype
+
+_FIXED_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "ml_dtypes", "forgec")
+
+
+def locate_attribute(b: Builder, value: Place | Item, name: str) -> Place | Item:
+    """`value.name`. A field of an array's element stays unread."""
+    if isinstance(value, Place) and isinstance(value.type, Composite) and name in value.type.names:
+        at = value.type.names.index(name)
+        return value.part(b, value.type.offsets[at], value.type.members[at])
+    return attribute(b, fetch(b, value), name)
+
+
+def attribute(b: Builder, value: Item, name: str) -> Item:
+    if isinstance(value, Aggregate) and name in value.names:
+        return value.items[value.names.index(name)]
+    known: Any = ()
+    if isinstance(value, ArrayView) or number_type(value):
+        known = _OF_ARRAYS if isinstance(value, ArrayView) else _OF_NUMBERS
+        if name in known:
+            return known[name](b, value)
+    elif isinstance(value, Static):
+        if hasattr(value.peek, name):
+            return _host_attribute(b, value, name)
+        known = dir(value.peek)
+    elif isinstance(value, Aggregate):
+        if name == "_replace" and value.is_tuple and value.names:
+            return Method(Static(dataclasses.replace), value)
+        if value.cls not in (tuple, np.void) and hasattr(value.cls, name):
+            return _class_attribute(b, value, name)
+        known = [*value.names, *vars(value.cls)]
+    raise CompileError(f"{describe(value)} has no attribute `{name}`", suggest(name, known))
+
+
+def _host_attribute(b: Builder, owner: Static, name: str) -> Item:
+    host = owner.peek
+    fixed = isinstance(host, ModuleType) and host.__name__.partition(".")[0] in _FIXED_MODULES
+    if fixed or (isinstance(host, type) and in_library(host)):
+        return trusted(getattr(host, name))
+    if isinstance(host, np.dtype | str):
+        return fold(b, operator.attrgetter(name), owner)
+    return read(b, ("attribute", name), operator.attrgetter(name), owner)
+
+
+def _class_attribute(b: Builder, instance: Aggregate, name: str) -> Item:
+    found = _host_attribute(b, Static(instance.cls), name)
+    declared = inspect.getattr_static(instance.cls, name)
+    if isinstance(declared, property):
+        getter = trusted(declared.fget) if in_library(instance.cls) else _host_attribute(b, found, "fget")
+        return b.apply(getter, [instance], {})
+    return Method(found, instance) if isinstance(declared, FunctionType) else found
+
+
+def as_type(item: Item) -> Type:
+    """The type that a `dtype` argument names."""
+    try:
+        return element_type(constant(item, "a dtype"))
+    except (TypeError, ValueError) as error:
+        raise CompileError(str(error)) from None
+
+
+def construct(b: Builder, cls: type, names: tuple[str, ...], items: list[Item]) -> Aggregate:
+    """A struct whose fields are converted to the types that their annotations fix."""
+    types = map(annotated_type, field_annotations(cls))
+    fields = (
+        item if type_ is None else convert(b, item, type_) for item, type_ in zip(items, types, strict=True)
+    )
+    return Aggregate(cls, names, tuple(fields))
+
+
+@expands(dataclasses.replace)
+def _replace(b: Builder, struct: Item, /, **changes: Item) -> Item:
+    if not isinstance(struct, Aggregate) or not struct.names or number_type(struct) or struct.cls is np.void:
+        raise CompileError(f"only a struct has fields to replace, not {describe(struct)}")
+    return b.apply(Static(struct.cls), [], dict(zip(struct.names, struct.items, strict=True)) | changes)
+
+
+@macro
+def _reshape(b: Builder, array: ArrayView, first: Item, *rest: Item) -> Item:
+    return arrays.reshape(b, array, arrays.as_shape(b, pack([first, *rest]) if rest else first))
+
+
+@macro
+def _view(b: Builder, array: ArrayView, dtype: Item) -> Item:
+    return arrays.view_as(b, array, as_type(dtype))
+
+
+@macro
+def _astype(b: Builder, number: Item, dtype: Item) -> Item:
+    return convert(b, number, as_type(dtype))
+
+
+@macro
+def _conjugate(b: Builder, number: Item) -> Item:
+    if isinstance(number, Static):
+        return fold(b, operator.methodcaller("conjugate"), number)
+    if isinstance(number, Aggregate):
+        return number.holding([number.items[0], arithmetic.negate(b, number.items[1])])
+    return number
+
+
+def _half(name: str) -> Callable[[Builder, Item], Item]:
+    def get(b: Builder, number: Item) -> Item:
+        if isinstance(number, Static):
+            return fold(b, operator.attrgetter(name), number)
+        return number if name == "real" else convert(b, Static(0), number.type)
+
+    return get
+
+
+def _method(function: Callable[..., Any]) -> Callable[[Builder, Item], Item]:
+    return lambda b, receiver: Method(Static(function), receiver)
+
+
+_OF_ARRAYS: dict[str, Callable[[Builder, ArrayView], Item]] = {
+    "shape": lambda b, array: pack(array.shape),
+    "strides": lambda b, array: pack(array.strides),
+    "ndim": lambda b, array: Static(len(array.shape)),
+    "size": lambda b, array: arrays.size(b, array.shape),
+    "itemsize": lambda b, array: Static(array.element.size),
+    "dtype": lambda b, array: Static(to_dtype(array.element)),
+    "T": lambda b, array: dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1]),
+    "reshape": _method(_reshape),
+    "view": _method(_view),
+}
+
+_OF_NUMBERS: dict[str, Callable[[Builder, Item], Item]] = {
+    "real": _half("real"),
+    "imag": _half("imag"),
+    "dtype": lambda b, number: Static(to_dtype(number_type(number))),
+    "conjugate": _method(_conjugate),
+    "conj": _method(_conjugate),
+    "astype": _method(_astype),
+}

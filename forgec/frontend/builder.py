@@ -1,0 +1,150 @@
+"""The state of one lowering: the stack of inlined calls, and the dispatch on kinds of syntax."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+from forgec.errors import CompileError, Location
+from forgec.frontend import limits
+from forgec.frontend.captures import Captures
+from forgec.frontend.emitter import Emitter
+from forgec.frontend.source import Source
+from forgec.frontend.unsupported import refuse_syntax
+from forgec.frontend.values import Conflict, Item, Static
+from forgec.tree.nodes import Buffer, Message, Parameter
+from forgec.types.composites import Type
+from forgec.types.scalars import Scalar
+
+if TYPE_CHECKING:
+    from forgec.frontend.loops import LoopState
+    from forgec.frontend.paths import Meeting
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_handlers: dict[type, Callable[..., Any]] = {}
+
+
+def lowers(*kinds: type) -> Callable[[_F], _F]:
+    """Makes the decorated function the handler for some kinds of syntax node."""
+
+    def register(handler: _F) -> _F:
+        _handlers.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+class Machine(Protocol):
+    """What the frontend, and through it a kernel, may know about a target."""
+
+    name: str
+    family: str
+    warp_size: int
+
+    def constraints(self, type_: Scalar) -> tuple[str, ...]: ...
+
+
+class Options(NamedTuple):
+    math: str = "default"
+    max_threads: int | None = None
+    min_blocks: int | None = None
+    lineinfo: bool = False
+    checked: bool = False
+
+
+class DeadEnd(Exception):
+    """No thread gets past this point of an expression."""
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call, or one item of a generator expression."""
+
+    source: Source
+    function: Static  # the host function whose globals and cells are in sight
+    locals: frozenset[str]
+    names: dict[str, Item]
+    parent: Frame | None  # the frame that encloses this one in the text
+    caller: Frame | None
+    site: Hashable  # tells this expansion from every other one of the same text
+    depth: int
+    node: Any  # the syntax that is being lowered
+    declared: dict[str, Type] = field(default_factory=dict)
+    loops: list[LoopState] = field(default_factory=list)
+    returns: Meeting | None = None
+    is_kernel: bool = False
+
+
+class Builder(Emitter):
+    frame: Frame
+    # Everything may call, and a call may reach everything, so `calls` sets these two.
+    apply: ClassVar[Callable[[Builder, Item, list[Item], dict[str, Item]], Item]]
+    call_method: ClassVar[Callable[..., Item]]
+
+    def __init__(self, target: Machine, options: Options, captures: Captures, adopt: Callable[[Any], Any]):
+        super().__init__()
+        self.target = target
+        self.options = options
+        self.captures = captures
+        self.adopt = adopt  # turns any library's array into a view with an `array_type`
+        self.host_reads: dict[Hashable, Item] = {}
+        self.parameters: dict[Hashable, Parameter] = {}
+        self.allocations: dict[Hashable, Buffer] = {}
+        self.messages: list[Message] = []
+        self.numbers = itertools.count()
+        self._steps = 0
+
+    def evaluate(self, node: ast.expr) -> Item:
+        item = self.visit(node)
+        if type(item) is Conflict:
+            self.frame.node = node
+            subject = f"`{node.id}`" if isinstance(node, ast.Name) else "this"
+            raise CompileError(
+                f"{subject} {item.reason}", "give it one type on every path, or use different names"
+            )
+        return item
+
+    def execute(self, body: list[ast.stmt]) -> None:
+        for node in body:
+            if self.body is None:
+                return
+            frame, outer = self.frame, self.frame.node
+            try:
+                self.visit(node)
+            except DeadEnd:
+                self.frame, frame.node = frame, outer
+
+    def visit(self, node: ast.AST, handler: Callable[..., Any] | None = None) -> Any:
+        frame = self.frame
+        outer, frame.node = frame.node, node
+        self._steps += 1
+        if self._steps > limits.STEPS:
+            raise limits.too_large()
+        result = (handler or _handlers.get(type(node), refuse_syntax))(self, node)
+        frame.node = outer
+        return result
+
+    def call(self, function: Callable[..., Any], *args: Item) -> Item:
+        """Lowers a call to one of forgec's own functions."""
+        return self.apply(Static(function), list(args), {})
+
+    def frames(self) -> Iterator[Frame]:
+        frame: Frame | None = getattr(self, "frame", None)
+        while frame is not None:
+            yield frame
+            frame = frame.caller
+
+    def trace(self) -> tuple[Location, ...]:
+        places = [frame.source.locate(frame.node) for frame in self.frames()]
+        return tuple(dict.fromkeys(places))
+
+    def line(self) -> tuple[str, int]:
+        """The line that profilers should show: the innermost one outside the compiler and the intrinsics."""
+        frame = self.frame
+        while frame.caller is not None and frame.source.in_library and "stdlib" not in frame.source.file.name:
+            frame = frame.caller
+        return frame.source.file.name, frame.node.lineno

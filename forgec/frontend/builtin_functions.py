@@ -1,0 +1,214 @@
+"""Python's built-in functions that work on the structure of values, and the `operator` module.
+
+Those that compute, such as `abs` and `round`, are written in the language, in `forgec.intrinsics`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import arithmetic, comparisons, operators, registry
+from forgec.frontend.attributes import attribute
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import convert, lower, truth
+from forgec.frontend.host import fold
+from forgec.frontend.joins import choose
+from forgec.frontend.paths import Meeting, fork
+from forgec.frontend.registry import expands
+from forgec.frontend.sequences import ZERO, as_sequence, each
+from forgec.frontend.subscripts import subscript
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Closure,
+    Item,
+    Static,
+    complex_number,
+    constant,
+    describe,
+    is_none,
+    number_type,
+    pack,
+)
+from forgec.types.dtypes import dtype
+from forgec.types.promotion import promote
+from forgec.types.scalars import BOOL, COMPLEX, FLOAT
+
+for _pure in (
+    ord,
+    chr,
+    str,
+    repr,
+    issubclass,
+    dtype,
+    np.dtype,
+    np.iinfo,
+    np.finfo,
+    np.issubdtype,
+    np.result_type,
+):
+    registry.compile_time(_pure)
+registry.compile_time(ml_dtypes.finfo)
+
+
+@expands(len)
+def _len(b: Builder, value: Item, /) -> Item:
+    if operators.defines(value, "__len__"):
+        return b.call_method(value, "__len__")
+    try:
+        return as_sequence(b, value).length()
+    except CompileError:
+        raise CompileError(f"{describe(value)} has no length") from None
+
+
+@expands(tuple)
+def _tuple(b: Builder, iterable: Item = None, /) -> Item:
+    return pack(each(b, iterable) if iterable else ())
+
+
+@expands(bool)
+def _bool(b: Builder, value: Item = ZERO, /) -> Item:
+    return truth(b, value)
+
+
+@expands(float)
+def _float(b: Builder, value: Item = ZERO, /) -> Item:
+    if isinstance(value, Static) and isinstance(value.peek, str):
+        try:
+            return Static(float(value.value))
+        except ValueError as error:
+            raise CompileError(str(error)) from None
+    return (
+        b.call_method(value, "__float__")
+        if operators.defines(value, "__float__")
+        else convert(b, value, FLOAT)
+    )
+
+
+@expands(complex)
+def _complex(b: Builder, real: Item = ZERO, imag: Item = None) -> Item:
+    if imag is None:
+        return convert(b, real, COMPLEX)
+    parts = convert(b, real, FLOAT), convert(b, imag, FLOAT)
+    if all(isinstance(part, Static) for part in parts):
+        return fold(b, complex, *parts)
+    # Like `math.sqrt`, it keeps float32 parts in float32.
+    type_ = promote(promote(number_type(real), number_type(imag)), COMPLEX)
+    type_ = type_ if type_.size == 8 else COMPLEX
+    return complex_number(type_, lower(b, real, type_.part), lower(b, imag, type_.part))
+
+
+def _class_of(value: Item) -> type:
+    if (scalar := number_type(value)) is not None:
+        return type(value.peek) if isinstance(value, Static) else scalar.cls
+    if isinstance(value, Aggregate):
+        return value.cls
+    if isinstance(value, Static):
+        return type(value.peek)
+    return {ArrayView: np.ndarray, Closure: type(_class_of)}.get(type(value), object)
+
+
+@expands(type)
+def _type(b: Builder, value: Item, /) -> Item:
+    return Static(_class_of(value))
+
+
+@expands(isinstance)
+def _isinstance(b: Builder, value: Item, classes: Item, /) -> Item:
+    candidates = (bool, np.bool_) if number_type(value) is BOOL else (_class_of(value),)
+    try:
+        return Static(any(issubclass(cls, constant(classes, "the class")) for cls in candidates))
+    except TypeError as error:
+        raise CompileError(str(error)) from None
+
+
+@expands(getattr)
+def _getattr(b: Builder, value: Item, name: Item, /) -> Item:
+    return attribute(b, value, str(constant(name, "an attribute's name")))
+
+
+@expands(sum)
+def _sum(b: Builder, iterable: Item, /, start: Item = ZERO) -> Item:
+    if _has_run_time_length(b, iterable):
+        return b.call(_sum_in_a_loop, iterable, start)
+    return functools.reduce(functools.partial(operators.binary, b, "add"), each(b, iterable), start)
+
+
+def _sum_in_a_loop(items: Any, total: Any) -> Any:
+    for item in items:
+        total = total + item
+    return total
+
+
+def _has_run_time_length(b: Builder, iterable: Item) -> bool:
+    return isinstance(iterable, ArrayView) or getattr(iterable, "unrolled", True) is False
+
+
+def _extreme(name: str, beats: str) -> Callable[..., Item]:
+    def expand(b: Builder, first: Item, /, *rest: Item, key: Item = None) -> Item:
+        items = [first, *rest] if rest else list(each(b, first))
+        if not items:
+            raise CompileError(f"`{name}` of nothing")
+        keyed = key is not None and not is_none(key)
+        best, *others = [pack([b.apply(key, [item], {}), item]) if keyed else item for item in items]
+        for item in others:
+            ranks = (item.items[0], best.items[0]) if keyed else (item, best)
+            best = choose(b, truth(b, operators.compare(b, beats, *ranks)), item, best)
+        return best.items[1] if keyed else best
+
+    return expand
+
+
+def _search(found: bool) -> Callable[..., Item]:
+    """`any` and `all`, which stop at the first item that decides."""
+
+    def expand(b: Builder, iterable: Item, /) -> Item:
+        meeting = Meeting(b)
+        result = Static(not found)
+        for item in each(b, iterable):
+            flag = truth(b, item)
+            if not isinstance(flag, Static):
+                fork(b, flag, found, lambda: meeting.arrive(Static(found)))
+            elif flag.value == found:
+                result = Static(found)
+                break
+        meeting.arrive(result)
+        return meeting.close(())
+
+    return expand
+
+
+@expands(divmod)
+def _divmod(b: Builder, x: Item, y: Item, /) -> Item:
+    return pack(operators.binary(b, name, x, y) for name in ("floordiv", "mod"))
+
+
+def _named(lower_: Callable[..., Item], name: str, arity: int = 2) -> Callable[..., Item]:
+    if arity == 1:
+        return lambda b, x, /: lower_(b, name, x)
+    return lambda b, x, y, /: lower_(b, name, x, y)
+
+
+expands(min)(_extreme("min", "lt"))
+expands(max)(_extreme("max", "gt"))
+expands(any)(_search(True))
+expands(all)(_search(False))
+expands(pow)(_named(operators.binary, "pow"))
+expands(operator.not_)(lambda b, x, /: operators.logical_not(b, x))
+expands(operator.truth)(lambda b, x, /: truth(b, x))
+expands(operator.getitem)(lambda b, x, key, /: subscript(b, x, key))
+for _name in arithmetic.SYMBOLS:
+    expands(getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__"))(
+        _named(operators.binary, _name)
+    )
+for _name in comparisons.SYMBOLS:
+    expands(getattr(operator, _name))(_named(operators.compare, _name))
+for _name in ("neg", "pos", "invert"):
+    expands(getattr(operator, _name))(_named(operators.unary, _name, arity=1))

@@ -1,0 +1,189 @@
+"""Deciding what a call means: an override, a macro, host code, a constructor, or source to inline."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import inspect
+import sys
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import operators, registry
+from forgec.frontend.attributes import attribute, construct
+from forgec.frontend.builder import Builder, lowers
+from forgec.frontend.conversions import convert
+from forgec.frontend.expressions import evaluate_all
+from forgec.frontend.functions import inline
+from forgec.frontend.host import fold, read, trusted
+from forgec.frontend.source import in_library
+from forgec.frontend.unsupported import suggest
+from forgec.frontend.values import Closure, Item, Method, Static, constant, describe, is_static
+from forgec.types.composites import Composite, field_names
+from forgec.types.scalars import BY_CLASS, Scalar
+
+_UNAVAILABLE = {
+    list: "use a tuple",
+    dict: "use a NamedTuple",
+    set: "use a tuple",
+    **dict.fromkeys((np.zeros, np.empty, np.ones, np.array), "use `fc.local_array` or `fc.shared_array`"),
+}
+
+
+@lowers(ast.Call)
+def _call(b: Builder, node: ast.Call) -> Item:
+    function = b.evaluate(node.func)
+    args = evaluate_all(b, node.args)
+    if any(keyword.arg is None for keyword in node.keywords):
+        raise CompileError("kernels cannot use `**` in a call", "name each keyword")
+    return apply(
+        b, function, args, {str(keyword.arg): b.evaluate(keyword.value) for keyword in node.keywords}
+    )
+
+
+def apply(b: Builder, function: Item, args: list[Item], kwargs: dict[str, Item]) -> Item:
+    if isinstance(function, Method):
+        return apply(b, function.function, [function.receiver, *args], kwargs)
+    if isinstance(function, Closure):
+        return inline(b, function, args, kwargs)
+    if operators.defines(function, "__call__"):
+        return apply(b, attribute(b, function, "__call__"), args, kwargs)
+    if not isinstance(function, Static) or not (
+        callable(function.peek) or isinstance(function.peek, Scalar | Composite)
+    ):
+        raise CompileError(f"cannot call {describe(function)}")
+    host = function.peek
+    if type(host).__hash__ is not None:
+        folder = registry.folders.get(host)
+        if folder is not None and (
+            host not in registry.bodies or all(map(is_static, [*args, *kwargs.values()]))
+        ):
+            return _call_on_host(b, folder, args, kwargs)
+        if host in registry.bodies and (body := _body(b, host)) is not None:
+            if isinstance(body, registry.Macro):
+                return _expand(b, host, body, args, kwargs)
+            return apply(b, Static(body), args, kwargs)
+    return _call_object(b, function, args, kwargs)
+
+
+def call_method(b: Builder, receiver: Item, name: str, *args: Item) -> Item:
+    return apply(b, attribute(b, receiver, name), list(args), {})
+
+
+Builder.apply = apply
+Builder.call_method = call_method
+
+
+def _body(b: Builder, function: Any) -> Any:
+    """The override for this target. One that is being inlined is passed over, so it can call the original."""
+    bodies = registry.bodies[function]
+    for family in (b.target.family, None):
+        body = bodies.get(family)
+        if body is not None and (in_library(body) or all(f.function.peek is not body for f in b.frames())):
+            return body
+    if in_library(function) and hasattr(function, "__wrapped__"):
+        raise CompileError(f"{function.__name__} is not supported on {b.target.name}")
+    return None
+
+
+def _expand(
+    b: Builder, function: Any, macro: registry.Macro, args: list[Item], kwargs: dict[str, Item]
+) -> Item:
+    try:
+        macro.signature.bind(b, *args, **kwargs)
+    except TypeError as error:
+        raise CompileError(f"{function.__name__.lstrip('_')}: {error}") from None
+    return macro.expand(b, *args, **kwargs) or Static(None)
+
+
+def _call_on_host(b: Builder, function: Any, args: list[Item], kwargs: dict[str, Item]) -> Item:
+    name = getattr(function, "__name__", "this function")
+    operands = [
+        item if isinstance(item, Static) else Static(constant(item, f"an argument of {name}"))
+        for item in (*args, *kwargs.values())
+    ]
+    count, keywords = len(args), tuple(kwargs)
+
+    def call(*values: Any) -> Any:
+        return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+
+    try:
+        if isinstance(function, FunctionType) and not in_library(function):
+            # It may read anything, so every launch asks it again.
+            return read(b, (function, keywords), call, *operands)
+        return fold(b, call, *operands)
+    except CompileError:
+        raise
+    except Exception as error:
+        raise CompileError(f"{name} raised {type(error).__name__}: {error}") from None
+
+
+def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[str, Item]) -> Item:
+    host = function.peek
+    module = str(getattr(host, "__module__", "")).partition(".")[0]
+    if isinstance(host, FunctionType):
+        module = str(host.__globals__.get("__name__")).partition(".")[0]
+        installed = module == "numpy" or (
+            module in sys.stdlib_module_names and sys.base_prefix in host.__code__.co_filename
+        )
+        if not installed:
+            return inline(b, function, args, kwargs)
+    elif isinstance(host, Scalar | Composite) or (isinstance(host, type) and host in BY_CLASS):
+        if len(args) != 1 or kwargs:
+            raise CompileError(f"converting to {BY_CLASS.get(host, host)} takes one argument")
+        return convert(b, args[0], BY_CLASS.get(host, host))
+    elif isinstance(host, type) and (names := field_names(host)) is not None:
+        return _new_struct(b, host, names, args, kwargs)
+    elif isinstance(host, MethodType):
+        return apply(
+            b, attribute(b, function, "__func__"), [attribute(b, function, "__self__"), *args], kwargs
+        )
+    elif isinstance(host, functools.partial):
+        return _call_partial(b, function, args, kwargs)
+    elif isinstance(host, BuiltinFunctionType) and isinstance(host.__self__, str):
+        return _call_on_host(b, function.value, args, kwargs)
+    elif hasattr(host, "__wrapped__") and in_library(type(host)):
+        return apply(b, attribute(b, function, "__wrapped__"), args, kwargs)
+    elif not isinstance(host, type) and isinstance(type(host).__call__, FunctionType):
+        return apply(b, attribute(b, function, "__call__"), args, kwargs)
+    hint = _UNAVAILABLE.get(host) if type(host).__hash__ else None
+    if isinstance(host, type) and module not in ("builtins", "numpy"):
+        hint = "make it a typing.NamedTuple or a dataclass with frozen=True"
+    raise CompileError(f"kernels cannot call {describe(function)}", hint)
+
+
+def _call_partial(b: Builder, partial: Static, args: list[Item], kwargs: dict[str, Item]) -> Item:
+    names = constant(read(b, "keyword names", lambda partial: tuple(partial.keywords), partial), "keywords")
+    values = read(b, "keyword values", lambda partial: tuple(partial.keywords.values()), partial)
+    keywords = dict(zip(names, values.items, strict=True)) | kwargs
+    return apply(b, attribute(b, partial, "func"), [*attribute(b, partial, "args").items, *args], keywords)
+
+
+def _new_struct(
+    b: Builder, cls: type, names: tuple[str, ...], args: list[Item], kwargs: dict[str, Item]
+) -> Item:
+    maker: Any = cls.__init__ if dataclasses.is_dataclass(cls) else cls.__new__  # type: ignore[misc]
+    if not maker.__code__.co_filename.startswith("<string"):
+        raise CompileError(f"{cls.__name__} has a constructor of its own", "use a function that returns one")
+    try:
+        given = inspect.signature(cls).bind(*args, **kwargs).arguments
+    except TypeError as error:
+        unknown = next((name for name in kwargs if name not in names), None)
+        if unknown:
+            raise CompileError(f"{cls.__name__} has no field `{unknown}`", suggest(unknown, names)) from None
+        raise CompileError(f"{cls.__name__}: {error}") from None
+    struct = construct(b, cls, names, [given.get(name) or _field_default(cls, name) for name in names])
+    if hasattr(cls, "__post_init__"):
+        call_method(b, struct, "__post_init__")
+    return struct
+
+
+def _field_default(cls: Any, name: str) -> Item:
+    default = cls._field_defaults[name] if issubclass(cls, tuple) else cls.__dataclass_fields__[name].default
+    if default is dataclasses.MISSING:
+        raise CompileError(f"{cls.__name__}.{name} has no plain default", "pass the field")
+    return trusted(default)

@@ -1,0 +1,153 @@
+"""Everything on the host that a compilation read, kept as steps that each launch takes again.
+
+A launch starts with a list of its arguments' leaves. Each step reads one more value (a global, a cell, an
+attribute, a default) from values already in the list. Compiled code is used only if every step gives what
+it gave at first: the same value, or for a *loose* one, a value of the same kind.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend import registry
+from forgec.types.arrays import SMALL_LIMIT
+from forgec.types.composites import Composite, field_names
+from forgec.types.dtypes import from_dtype
+from forgec.types.scalars import BY_CLASS, Scalar
+
+# A captured number becomes a run-time argument once it has had more values than this.
+_VALUES_BEFORE_VARYING = 2
+_HEAP_TYPE = 1 << 9
+_NEVER = object()
+
+History = dict[Hashable, set[Hashable]]
+
+
+def members(value: Any) -> tuple[Any, ...] | None:
+    """The items of a tuple or the fields of a struct."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, Scalar | Composite):
+        return None
+    names = field_names(type(value))  # type: ignore[arg-type]
+    return None if names is None else tuple(getattr(value, name) for name in names)
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether kernels learn about this object only through further steps, which makes its kind enough."""
+    cls = type(value)
+    if cls is FunctionType:
+        return value not in registry.bodies and value not in registry.folders
+    if isinstance(value, type | ModuleType | enum.Enum | np.generic | Scalar):
+        return False
+    by_identity = cls.__eq__ is object.__eq__ and cls.__flags__ & _HEAP_TYPE
+    return cls in (MethodType, functools.partial) or cls.__hash__ is None or bool(by_identity)
+
+
+def exact_key(value: Any) -> Hashable:
+    """Equal only for values that compile alike: 1 is not True, and 0.0 is not -0.0."""
+    cls = type(value)
+    if cls is int or cls is str or cls is bool or value is None:
+        return cls, value
+    if cls in BY_CLASS:
+        return cls, np.asarray(value).tobytes()
+    if isinstance(value, np.dtype):
+        return value, from_dtype(value) if value.names else None
+    if (items := members(value)) is not None:
+        return cls, *map(exact_key, items)
+    return (id(value), _Held(value)) if is_opaque(value) else (cls, value)
+
+
+def loose_key(value: Any) -> Hashable:
+    cls = type(value)
+    if cls is FunctionType:
+        # Equal code objects may come from different files.
+        return (id(value.__code__), value.__code__) if is_opaque(value) else value
+    if cls is int:
+        return cls, 0 <= value <= SMALL_LIMIT, -(2**63) <= value < 2**63
+    if (items := members(value)) is not None:
+        return cls, len(items)
+    return getattr(value, "array_type", cls) if hasattr(cls, "array_type") else cls
+
+
+class _Held:
+    """Keeps an object alive, so that its id stays its own, and takes no part in comparisons."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+@dataclass(slots=True, eq=False)
+class Capture:
+    slot: int
+    read: Callable[..., Any] | None  # None for an argument's leaf
+    parents: tuple[int, ...]
+    path: Hashable  # names the same step in another compilation
+    loose: bool
+    seen: Any
+    key: Hashable = None
+
+
+class Captures:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._all: list[Capture] = []
+        self.steps: list[Capture] = []
+
+    def add(
+        self,
+        value: Any,
+        read: Callable[..., Any] | None,
+        parents: list[Capture],
+        label: Hashable,
+        loose: bool,
+    ) -> Capture:
+        path = label, *(parent.path for parent in parents)
+        capture = Capture(len(self._all), read, tuple(parent.slot for parent in parents), path, loose, value)
+        self._all.append(capture)
+        return capture
+
+    def keeps_changing(self, capture: Capture) -> bool:
+        keys = self._history.setdefault(capture.path, set())
+        if len(keys) <= _VALUES_BEFORE_VARYING:
+            keys.add(exact_key(capture.seen))
+        return len(keys) > _VALUES_BEFORE_VARYING
+
+    def seal(self) -> None:
+        """Ends the compilation. Loose values are let go: they may hold the user's arrays."""
+        for capture in self._all:
+            capture.key = (loose_key if capture.loose else exact_key)(capture.seen)
+            if capture.read is not None or (not capture.loose and is_opaque(capture.seen)):
+                self.steps.append(capture)
+            if capture.loose:
+                capture.seen = _NEVER
+
+    def replay(self, leaves: list[Any]) -> list[Any] | None:
+        """The value for every slot, or None if the compiled code does not fit the host any more."""
+        values = leaves.copy()
+        try:
+            for step in self.steps:
+                if step.read is None:
+                    value = values[step.slot]
+                else:
+                    value = step.read(*[values[parent] for parent in step.parents])
+                    values.append(value)
+                if value is not step.seen and (loose_key if step.loose else exact_key)(value) != step.key:
+                    return None
+        except Exception:
+            # Compiling again reports it properly, at the user's line.
+            return None
+        return values

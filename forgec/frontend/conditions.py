@@ -1,0 +1,91 @@
+"""`if`, `and`, `or`, `not` and chains of comparisons. They evaluate only what Python would."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+from forgec.frontend import operators
+from forgec.frontend.builder import Builder, lowers
+from forgec.frontend.conversions import truth
+from forgec.frontend.paths import branch
+from forgec.frontend.values import Item, Static, number_type
+from forgec.tree.nodes import Value
+from forgec.types.scalars import BOOL
+
+_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+
+
+def condition(b: Builder, node: ast.expr) -> Item:
+    """The truth of an expression. Only that of each operand of `and` and `or` matters, not their types."""
+    if isinstance(node, ast.BoolOp):
+        return b.visit(node, lambda b, node: _chain(b, node, node.values, condition))
+    return b.visit(node, lambda b, node: truth(b, b.evaluate(node)))
+
+
+@lowers(ast.If)
+def _if(b: Builder, node: ast.If) -> None:
+    branch(b, condition(b, node.test), lambda: b.execute(node.body), lambda: b.execute(node.orelse))
+
+
+@lowers(ast.IfExp)
+def _if_expression(b: Builder, node: ast.IfExp) -> Item:
+    return branch(b, condition(b, node.test), lambda: b.evaluate(node.body), lambda: b.evaluate(node.orelse))
+
+
+@lowers(ast.BoolOp)
+def _bool_op(b: Builder, node: ast.BoolOp) -> Item:
+    return _chain(b, node, node.values, Builder.evaluate)
+
+
+def _chain(b: Builder, node: ast.BoolOp, operands: list[ast.expr], evaluate: Callable[..., Item]) -> Item:
+    first = evaluate(b, operands[0])
+    if len(operands) == 1:
+        return first
+    return short_circuit(
+        b, first, isinstance(node.op, ast.And), lambda: _chain(b, node, operands[1:], evaluate)
+    )
+
+
+def short_circuit(b: Builder, first: Item, go_on_if: bool, rest: Callable[[], Item]) -> Item:
+    """`first and rest()` if `go_on_if`, else `first or rest()`."""
+    flag = truth(b, first)
+    if isinstance(flag, Static):
+        return rest() if flag.value == go_on_if else first
+    proven = {}
+
+    def go_on() -> Item:
+        item = rest()
+        if isinstance(item, Value) and item.type is BOOL:
+            proven.update(b.facts_given(item, go_on_if))
+        return item
+
+    def stop() -> Item:
+        return first
+
+    result = branch(b, flag, *((go_on, stop) if go_on_if else (stop, go_on)))
+    if isinstance(result, Value) and result is not first and number_type(result) is BOOL:
+        b.implied[result, go_on_if] = proven
+    return result
+
+
+@lowers(ast.Compare)
+def _compare(b: Builder, node: ast.Compare) -> Item:
+    def compare_from(position: int, left: Item) -> Item:
+        right = b.evaluate(node.comparators[position])
+        result = _compare_pair(b, node.ops[position], left, right)
+        if position + 1 == len(node.ops):
+            return result
+        return short_circuit(b, result, True, lambda: compare_from(position + 1, right))
+
+    return compare_from(0, b.evaluate(node.left))
+
+
+def _compare_pair(b: Builder, op: ast.cmpop, left: Item, right: Item) -> Item:
+    if type(op) in _COMPARISONS:
+        return operators.compare(b, _COMPARISONS[type(op)], left, right)
+    if isinstance(op, ast.Is | ast.IsNot):
+        result = operators.identical(b, left, right)
+    else:
+        result = operators.contains(b, right, left)
+    return operators.logical_not(b, result) if isinstance(op, ast.IsNot | ast.NotIn) else result

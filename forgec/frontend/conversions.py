@@ -1,0 +1,175 @@
+"""Changing a value's type: in a cast, a store, a struct's constructor or where paths meet."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import hooks
+from forgec.frontend.builder import Builder
+from forgec.frontend.emitter import TRUE
+from forgec.frontend.host import fold, number_parameter, parameter
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Closure,
+    Item,
+    Static,
+    complex_number,
+    describe,
+    number_type,
+)
+from forgec.tree.nodes import Literal, Value
+from forgec.types.composites import Composite, Type
+from forgec.types.scalars import BFLOAT16, BOOL, FLOAT, FLOAT32, FLOAT64, INT, Scalar
+
+
+def convert(b: Builder, item: Item, type_: Type) -> Item:
+    """`item` as `type_`. What was known at compile time still is."""
+    if isinstance(type_, Composite):
+        return _convert_members(b, item, type_)
+    source = number_type(item)
+    if source is None:
+        raise CompileError(f"cannot convert {describe(item)} to {type_}")
+    if source.kind == "c" and type_.kind not in "cb":
+        raise CompileError(f"cannot convert {source} to {type_}", "use `.real`, `.imag` or `abs`")
+    if isinstance(item, Static):
+        return item if source is type_ and source is not INT else fold(b, host_converter(type_), item)
+    if source is type_:
+        return item
+    if type_ is BOOL:
+        return truth(b, item)
+    if type_.kind == "c":
+        parts = item.items if source.kind == "c" else (item, Static(0))
+        return complex_number(type_, *(lower(b, part, type_.part) for part in parts))
+    return _convert_real(b, item, type_)
+
+
+def lower(b: Builder, item: Item, type_: Scalar) -> Any:
+    """`item` as a run-time number of `type_`."""
+    item = convert(b, item, type_)
+    if not isinstance(item, Static):
+        return item
+    if item.capture is not None and item.loose:
+        return number_parameter(b, item.capture.slot, item.peek)
+    if type_.kind == "c":
+        return complex_number(type_, literal(type_.part, item.peek.real), literal(type_.part, item.peek.imag))
+    return literal(type_, item.peek)
+
+
+def literal(type_: Scalar, number: Any) -> Literal:
+    if type_.kind != "f":
+        return Literal(type_, int(number))
+    return Literal(type_, int(type_.cls(number).view(np.uint16)) if type_.size == 2 else float(number))
+
+
+def as_int(b: Builder, item: Item, role: str) -> Item:
+    """An integer of any type as an `int`."""
+    type_ = number_type(item)
+    if type_ is None or type_.kind not in "iub":
+        hint = "use `//` to divide, or convert with `int(...)`" if type_ else None
+        raise CompileError(f"{role} must be an integer, not {describe(item)}", hint)
+    return convert(b, item, INT)
+
+
+def truth(b: Builder, item: Item) -> Item:
+    """`bool(item)`."""
+    if isinstance(item, Static):
+        return fold(b, bool, item)
+    if isinstance(item, Value):
+        if item.type is BOOL:
+            return item
+        value = widen(b, item)
+        return b.compare("ne", value, literal(value.type, 0))
+    if isinstance(item, Aggregate):
+        if isinstance(item.cls, Scalar):
+            return b.arithmetic("or", *(lower(b, part, BOOL) for part in item.items))
+        if "__bool__" in dir(item.cls) and item.cls is not np.void:
+            return truth(b, b.call_method(item, "__bool__"))
+        return Static(bool(item.items) or not item.is_tuple)
+    if isinstance(item, Closure):
+        return Static(True)
+    hint = "test one element, or `len(...)`" if isinstance(item, ArrayView) else None
+    raise CompileError(f"{describe(item)} is neither true nor false", hint)
+
+
+def widen(b: Builder, value: Value) -> Value:
+    """A value in the type that computes with it, which for 16-bit floats is float32."""
+    return b.call(hooks.widen_half, value) if is_half(value.type) else value
+
+
+def is_half(type_: Scalar) -> bool:
+    return type_.kind == "f" and type_.size == 2
+
+
+def _convert_real(b: Builder, value: Value, type_: Scalar) -> Value:
+    if value.type is FLOAT and type_.kind == "f" and type_.size < 8 and value.op is None:
+        # The host rounds a `float` argument, so that float32 code has no float64 in it.
+        for known in b.parameters.values():
+            if known.value is value:
+                return parameter(b, known.slot, known.part, type_)
+    if value is TRUE:
+        return literal(type_, 1)
+    value = widen(b, value)
+    if not is_half(type_):
+        return b.cast(value, type_)
+    exact = FLOAT32 if value.type.size <= 2 or value.type is FLOAT32 else FLOAT64
+    return b.call(hooks.round_to_half, b.cast(value, exact), Static(type_.cls))
+
+
+def _convert_members(b: Builder, item: Item, type_: Composite) -> Aggregate:
+    anonymous = (tuple, np.void)
+    if (
+        not isinstance(item, Aggregate)
+        or isinstance(item.cls, Scalar)
+        or len(item.items) != len(type_.members)
+        or not (item.cls is type_.cls or item.cls in anonymous or type_.cls in anonymous)
+    ):
+        raise CompileError(f"cannot convert {describe(item)} to {type_}")
+    items = (convert(b, member, wanted) for member, wanted in zip(item.items, type_.members, strict=True))
+    return Aggregate(type_.cls, type_.names, tuple(items))
+
+
+@functools.cache
+def host_converter(type_: Scalar) -> Any:
+    """The function that converts a number on the host exactly as a kernel would."""
+    return functools.partial(_convert_on_host, type_)
+
+
+def _convert_on_host(type_: Scalar, number: Any) -> Any:
+    if type_ is BOOL:
+        return bool(number)
+    if type_.is_integer:
+        low, high = type_.limits
+        if type(number) is int:
+            if not low <= number <= high:
+                raise CompileError(
+                    f"the constant {number} does not fit {'a 64-bit int' if type_.weak else type_}",
+                    "convert the other operand to a wider type first",
+                )
+        elif isinstance(number, bool | np.bool_ | np.integer):
+            number = (int(number) - low) % 2**type_.bits + low
+        else:
+            number = 0 if math.isnan(number) else int(max(low, min(high, float(number))))
+        return type_.cls(number)
+    if type_ is BFLOAT16:
+        number = _round_to_odd_float32(number)
+    try:
+        with np.errstate(all="ignore"):
+            return type_.cls(number)
+    except OverflowError:
+        raise CompileError(f"this constant is too large for {type_}") from None
+
+
+def _round_to_odd_float32(number: Any) -> np.float32:
+    """An intermediate step after which rounding to bfloat16 gives what rounding once would."""
+    exact = _convert_on_host(FLOAT, number)
+    single = _convert_on_host(FLOAT32, exact)
+    if float(single) == exact or math.isnan(exact):
+        return single
+    bits = single.view(np.uint32) - np.uint32(abs(float(single)) > abs(exact))
+    return (bits | np.uint32(1)).view(np.float32)

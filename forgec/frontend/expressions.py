@@ -1,0 +1,94 @@
+"""Expressions other than names, calls and conditions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from forgec.frontend import arithmetic, limits, operators
+from forgec.frontend.arrays import Slice
+from forgec.frontend.attributes import locate_attribute
+from forgec.frontend.builder import Builder, lowers
+from forgec.frontend.conditions import condition
+from forgec.frontend.memory import Place
+from forgec.frontend.sequences import each
+from forgec.frontend.subscripts import fetch, locate_item
+from forgec.frontend.values import NONE, Item, Static, pack
+
+_BINARY = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor", ast.MatMult: "matmul",
+}  # fmt: skip
+_UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+
+
+@lowers(ast.Constant)
+def _constant(b: Builder, node: ast.Constant) -> Item:
+    return Static(node.value)
+
+
+@lowers(ast.Tuple)
+def _tuple(b: Builder, node: ast.Tuple) -> Item:
+    return pack(evaluate_all(b, node.elts))
+
+
+def evaluate_all(b: Builder, nodes: Iterable[ast.expr]) -> list[Item]:
+    """Evaluates in order, and spreads what is starred."""
+    items: list[Item] = []
+    for node in nodes:
+        items += each(b, b.evaluate(node.value)) if isinstance(node, ast.Starred) else [b.evaluate(node)]
+    limits.check_unroll(len(items))
+    return items
+
+
+@lowers(ast.UnaryOp)
+def _unary(b: Builder, node: ast.UnaryOp) -> Item:
+    if isinstance(node.op, ast.Not):
+        return operators.logical_not(b, condition(b, node.operand))
+    return operators.unary(b, _UNARY[type(node.op)], b.evaluate(node.operand))
+
+
+@lowers(ast.BinOp)
+def _binary(b: Builder, node: ast.BinOp) -> Item:
+    return combine(b, node.op, b.evaluate(node.left), b.evaluate(node.right), node.left, node.right)
+
+
+def combine(b: Builder, op: ast.operator, x: Item, y: Item, left: ast.expr | None, right: ast.expr) -> Item:
+    """`x op y`, which were written as `left` and `right`. Without `left` it is an augmented assignment."""
+    name = _BINARY[type(op)]
+    fused = arithmetic.fuse(b, name, x, y, _is_product(left), _is_product(right))
+    return fused or operators.binary(b, name, x, y, in_place=left is None)
+
+
+def _is_product(node: ast.expr | None) -> bool:
+    """Fusing goes by what was written, so that inlining never changes a result."""
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+
+
+@lowers(ast.Subscript, ast.Attribute)
+def _access(b: Builder, node: ast.Subscript | ast.Attribute) -> Item:
+    return fetch(b, _locate(b, node))
+
+
+def locate(b: Builder, node: ast.expr) -> Place | Item:
+    """Evaluates an expression, but leaves memory unread if that is all that it names."""
+    return b.visit(node, _locate) if isinstance(node, ast.Subscript | ast.Attribute) else b.evaluate(node)
+
+
+def _locate(b: Builder, node: ast.Subscript | ast.Attribute) -> Place | Item:
+    base = locate(b, node.value)
+    if isinstance(node, ast.Attribute):
+        return locate_attribute(b, base, node.attr)
+    return locate_item(b, base, _key(b, node.slice))
+
+
+def _key(b: Builder, node: ast.expr) -> Item:
+    if isinstance(node, ast.Slice):
+        return Slice(*(b.evaluate(end) if end else NONE for end in (node.lower, node.upper, node.step)))
+    if isinstance(node, ast.Tuple):
+        groups = (
+            [_key(b, key)] if isinstance(key, ast.Slice) else evaluate_all(b, [key]) for key in node.elts
+        )
+        return pack(key for group in groups for key in group)
+    return b.evaluate(node)

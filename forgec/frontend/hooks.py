@@ -1,0 +1,42 @@
+"""What the frontend calls but cannot write without knowing the backend. `forgec.intrinsics` fills these."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from forgec.frontend.registry import primitive
+
+
+@primitive
+def widen_half(value: Any) -> Any:
+    """A float16 or bfloat16 as a float32."""
+
+
+@primitive
+def round_to_half(value: Any, dtype: Any) -> Any:
+    """A float32 or float64, rounded once to float16 or bfloat16."""
+
+
+@primitive
+def float_divmod(a: Any, b: Any) -> Any:
+    """NumPy's `divmod` of two float32 or two float64 numbers."""
+
+
+@primitive
+def float_power(a: Any, b: Any) -> Any:
+    """NumPy's `**` of two float32 or two float64 numbers."""
+
+
+@primitive
+def complex_divide(a: Any, b: Any) -> Any:
+    """NumPy's `/` of two complex numbers of one type."""
+
+
+@primitive
+def complex_power(a: Any, b: Any) -> Any:
+    """NumPy's `**` of two complex numbers of one type."""
+
+
+@primitive
+def report_failure(message: int, words: Any) -> None:
+    """Tells the host that this thread failed, unless another has already."""

@@ -1,0 +1,212 @@
+"""Finding one value that stands for the values of several paths.
+
+The result has the shape that they share. Where they differ it has a *blank*: a fresh tree value, which each
+path then fills with its own part, converted.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from forgec.errors import CompileError
+from forgec.frontend.builder import Builder
+from forgec.frontend.captures import exact_key
+from forgec.frontend.conversions import convert, lower
+from forgec.frontend.emitter import Facts, fresh
+from forgec.frontend.host import fold
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Conflict,
+    Item,
+    Static,
+    complex_number,
+    describe,
+    number_type,
+)
+from forgec.tree import bounds
+from forgec.tree.nodes import Bounds, Literal, Space, Value
+from forgec.types.arrays import SMALL_LIMIT
+from forgec.types.composites import field_annotations, is_const
+from forgec.types.promotion import join, promote
+from forgec.types.scalars import INT, Scalar
+
+Blanks = dict[Value, None]  # an ordered set
+Arrival = tuple[Item | None, Facts]  # None where the path has not set the name
+
+_NATURAL = (0, INT.limits[1])
+_EXTENT_GUESSES = ((0, SMALL_LIMIT), (-SMALL_LIMIT, SMALL_LIMIT), _NATURAL)
+
+
+def merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
+    made: Blanks = {}
+    try:
+        merged = _merge(b, arrivals, made)
+    except CompileError as error:
+        return Conflict(error.message)
+    blanks.update(made)
+    return merged
+
+
+def _merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
+    items = [item for item, _ in arrivals if item is not None]
+    first = items[0]
+    for item in items:
+        if isinstance(item, Conflict):
+            raise CompileError(item.reason)
+    holds_data = number_type(first) or isinstance(first, Value | Aggregate | ArrayView)
+    if (len(items) == len(arrivals) or not holds_data) and all(_same(b, first, item) for item in items):
+        return first
+    if all(map(number_type, items)):
+        return _merge_numbers(b, arrivals, blanks)
+    for item in items:
+        if not holds_data or _outline(item) != _outline(first):
+            if describe(item) != describe(first):
+                raise CompileError(f"is {describe(first)} on one path and {describe(item)} on another")
+            raise CompileError(
+                f"is a different {describe(first)} on each path, and must be one at compile time"
+            )
+    if isinstance(first, Value):
+        return _blank(first.type, None, blanks)
+    columns = zip(*(parts(item) if item else [None] * len(parts(first)) for item, _ in arrivals), strict=True)
+    facts = [known for _, known in arrivals]
+    merged = _with_parts(
+        first, [_merge(b, list(zip(column, facts, strict=True)), blanks) for column in columns]
+    )
+    if isinstance(merged, ArrayView):
+        merged.alignment = min(item.alignment for item in items)
+        merged.buffers = frozenset().union(*(item.buffers for item in items))
+    return merged
+
+
+def _merge_numbers(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
+    items = [item for item, _ in arrivals if item is not None]
+    adaptable = [item for item in items if isinstance(item, Static) and type(item.peek) is int]
+    types: list[Any] = [number_type(item) for item in items if item not in adaptable]
+    type_ = functools.reduce(join, types or [INT])
+    type_ = promote(type_, INT) if adaptable else type_
+    for item in adaptable:
+        try:
+            convert(b, item, type_)
+        except CompileError:
+            raise CompileError(
+                f"is {type_} on one path and {item.peek}, which does not fit, on another"
+            ) from None
+    if type_.kind == "c":
+        return complex_number(type_, _blank(type_.part, None, blanks), _blank(type_.part, None, blanks))
+    span = None if type_.kind == "f" else bounds.hull(*(_span(item, facts) for item, facts in arrivals))
+    return _blank(type_, span, blanks)
+
+
+def loosen(item: Item, blanks: Blanks, guess_signs: bool) -> Item:
+    """A stand-in for a variable at the top of a loop, with a blank for every number that may change."""
+    if (type_ := number_type(item)) is not None:
+        if type_.kind == "c":
+            return complex_number(type_, _blank(type_.part, None, blanks), _blank(type_.part, None, blanks))
+        return _blank(type_, _guess(item, [_NATURAL] if guess_signs and type_ is INT else []), blanks)
+    if isinstance(item, ArrayView):
+        pointer, *extents = parts(item)
+        pointer = _blank(pointer.type, None, blanks)
+        extents = [
+            n if isinstance(n, Static) else _blank(INT, _guess(n, _EXTENT_GUESSES), blanks) for n in extents
+        ]
+        return _with_parts(item, [pointer, *extents])
+    if isinstance(item, Aggregate):
+        fixed = [is_const(annotation) for annotation in field_annotations(item.cls)] or [False] * len(
+            item.items
+        )
+        members = zip(item.items, fixed, strict=True)
+        return item.holding(
+            member if keep else loosen(member, blanks, guess_signs) for member, keep in members
+        )
+    return _blank(item.type, None, blanks) if isinstance(item, Value) else item
+
+
+def form(item: Item) -> Hashable:
+    """Equal for two stand-ins if a loop's body lowers alike with either."""
+    if isinstance(item, Value):
+        return item.type, item.bounds
+    if isinstance(item, Aggregate | ArrayView):
+        memory = (item.alignment, item.buffers) if isinstance(item, ArrayView) else None
+        return _outline(item), memory, *map(form, parts(item))
+    return Conflict if isinstance(item, Conflict) else id(item)
+
+
+def fill(b: Builder, merged: Item, item: Item | None, blanks: Blanks) -> Iterator[Value]:
+    """What `item` puts in each blank of `merged`, in order. An unset name puts zeros."""
+    if isinstance(merged, Value):
+        if merged in blanks:
+            if item is None or isinstance(merged.type, Space):
+                yield item or Literal(merged.type, 0)
+            else:
+                yield lower(b, item, merged.type)
+    elif isinstance(merged, Aggregate | ArrayView) and merged is not item:
+        if item is not None and (type_ := number_type(merged)):
+            if merged.items[0] not in blanks:  # type: ignore[union-attr]
+                return
+            item = lower(b, item, type_)
+        for position, part in enumerate(parts(merged)):
+            yield from fill(b, part, item and parts(item)[position], blanks)
+
+
+def choose(b: Builder, flag: Item, x: Item, y: Item) -> Item:
+    """`x if flag else y` for values that are both computed already, without a branch."""
+    if isinstance(flag, Static):
+        return x if flag.value else y
+    blanks: Blanks = {}
+    merged = merge(b, [(x, b.facts_given(flag, True)), (y, b.facts_given(flag, False))], blanks)
+    if isinstance(merged, Conflict):
+        raise CompileError(f"this {merged.reason}")
+    for blank, *choices in zip(blanks, fill(b, merged, x, blanks), fill(b, merged, y, blanks), strict=True):
+        b.emit("select", [flag, *choices], [blank])
+    return merged
+
+
+def parts(item: Aggregate | ArrayView) -> tuple[Item, ...]:
+    return item.items if isinstance(item, Aggregate) else (item.pointer, *item.shape, *item.strides)
+
+
+def _with_parts(item: Aggregate | ArrayView, new: list[Item]) -> Item:
+    if isinstance(item, Aggregate):
+        return item.holding(new)
+    rank = len(item.shape)
+    return dataclasses.replace(
+        item, pointer=new[0], shape=tuple(new[1 : 1 + rank]), strides=tuple(new[1 + rank :])
+    )
+
+
+def _outline(item: Item) -> Hashable:
+    if isinstance(item, ArrayView):
+        return item.element, len(item.shape), item.pointer.type
+    if isinstance(item, Aggregate):
+        return item.cls, item.names, len(item.items)
+    return item.type if isinstance(item, Value) else id(item)
+
+
+def _same(b: Builder, x: Item, y: Item) -> bool:
+    return x is y or (isinstance(x, Static) and isinstance(y, Static) and fold(b, _same_on_host, x, y).value)
+
+
+def _same_on_host(x: Any, y: Any) -> bool:
+    return exact_key(x) == exact_key(y)
+
+
+def _blank(type_: Scalar | Space, span: Bounds | None, blanks: Blanks) -> Value:
+    value = fresh(type_, span)
+    blanks[value] = None
+    return value
+
+
+def _span(item: Item | None, facts: Facts) -> Bounds:
+    if item is None:
+        return 0, 0
+    if isinstance(item, Static):
+        return number_type(item).limits if item.loose else (int(item.peek), int(item.peek))  # type: ignore[union-attr]
+    return facts.get(item) or item.bounds
+
+
+def _guess(item: Item, guesses: Any) -> Bounds | None:
+    return next((guess for guess in guesses if bounds.within(_span(item, {}), guess)), None)

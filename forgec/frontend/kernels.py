@@ -1,0 +1,91 @@
+"""The frontend's way in: a function and its arguments become a program."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+from forgec.errors import CompileError, InternalError, explain
+
+# Importing these registers their handlers for syntax and built-ins.
+from forgec.frontend import builtin_functions, calls, generators, limits, loops, messages, names  # noqa: F401
+from forgec.frontend.arguments import rebuild
+from forgec.frontend.builder import Builder, Frame, Machine, Options
+from forgec.frontend.captures import Captures, History
+from forgec.frontend.functions import host_default, run_frame
+from forgec.frontend.paths import stop_thread
+from forgec.frontend.source import source_of
+from forgec.frontend.values import Item, Static, type_of
+from forgec.tree.nodes import Program, operands, walk
+from forgec.tree.verifier import verify
+from forgec.types.composites import Type
+
+
+class Call(NamedTuple):
+    """A function with its arguments, flattened. The function itself is the first leaf."""
+
+    signature: tuple[tuple[str, Hashable], ...]  # by parameter; those left to their defaults are absent
+    leaves: list[Any]
+    adopt: Callable[[Any], Any]
+
+
+def lower(call: Call, target: Machine, options: Options, history: History) -> tuple[Program, Captures]:
+    b = Builder(target, options, Captures(history), call.adopt)
+    with _diagnostics(b):
+        body = b.body
+        assert body is not None
+        _enter(b, call)
+        trace = b.trace()
+        run_frame(b)
+        if b.body is not None:
+            stop_thread(b)
+        used = {value for node in walk(body) for value in operands(node)}
+        # An array's pointer stays even if unused, because arrays decide where a launch runs.
+        parameters = [p for p in b.parameters.values() if p.value in used or p.buffer]
+        program = Program(b.frame.source.name, parameters, body, b.messages, trace)
+        verify(program)
+    b.captures.seal()
+    return program, b.captures
+
+
+def result_type(call: Call, target: Machine, options: Options) -> tuple[Type, Captures]:
+    """The type that a function returns for these arguments."""
+    b = Builder(target, options, Captures({}), call.adopt)
+    with _diagnostics(b):
+        _enter(b, call)
+        b.frame.is_kernel = False
+        type_ = type_of(run_frame(b))
+    b.captures.seal()
+    return type_, b.captures
+
+
+def _enter(b: Builder, call: Call) -> None:
+    leaves = iter([b.captures.add(leaf, None, [], slot, loose=True) for slot, leaf in enumerate(call.leaves)])
+    function = Static(call.leaves[0], next(leaves))
+    source = source_of(function.peek)
+    items: dict[str, Item] = {}
+    b.frame = Frame(
+        source, function, source.scope.locals, items, None, None, (), 0, source.node, is_kernel=True
+    )
+    for name, signature in call.signature:
+        items[name] = rebuild(b, signature, name, leaves)
+    spec = source.node.args
+    for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
+        if parameter.arg not in items:
+            items[parameter.arg] = host_default(b, function, source, parameter.arg)
+
+
+@contextlib.contextmanager
+def _diagnostics(b: Builder) -> Iterator[None]:
+    """Gives every error the user's line in place of the compiler's frames."""
+    with limits.deep_recursion():
+        try:
+            yield
+        except CompileError as error:
+            raise CompileError(error.message, error.hint, error.trace or b.trace()) from None
+        except RecursionError:
+            hint = "split the expression or the chain of `elif`s"
+            raise CompileError("this is nested too deeply", hint, b.trace()) from None
+        except Exception as error:
+            raise InternalError(explain(f"{type(error).__name__}: {error}", b.trace())) from error

@@ -1,0 +1,178 @@
+"""The functions from which intrinsics and backends' support code are built. Each maps to a tree primitive.
+
+They trust their callers: a wrong LLVM name here aborts the process, so none of them is public.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from forgec.errors import CompileError
+from forgec.frontend import arrays, memory, paths
+from forgec.frontend.attributes import as_type
+from forgec.frontend.builder import Builder, DeadEnd
+from forgec.frontend.conversions import convert, lower
+from forgec.frontend.emitter import fresh
+from forgec.frontend.host import parameter
+from forgec.frontend.memory import Place
+from forgec.frontend.registry import macro
+from forgec.frontend.values import (
+    NONE,
+    ArrayView,
+    Item,
+    Static,
+    constant,
+    describe,
+    is_none,
+    number_type,
+    pack,
+    type_of,
+)
+from forgec.tree import bounds
+from forgec.tree.nodes import Space, Value
+from forgec.tree.primitives import Assembly, Atomic, Call
+from forgec.types.composites import Composite
+from forgec.types.scalars import INT, Scalar
+
+_FALSE = Static(False)
+
+
+def emit_foreign(b: Builder, name: str, detail: Any, result_type: Item, args: tuple[Item, ...]) -> Item:
+    """An operation on plain numbers and pointers. `result_type` is None, a type or a tuple of types."""
+    operands = [
+        arg if isinstance(arg, Value) else lower(b, arg, _real(number_type(arg), arg)) for arg in args
+    ]
+    type_ = None if is_none(result_type) else as_type(result_type)
+    members = type_.members if isinstance(type_, Composite) else [type_] if type_ else []
+    results = b.emit(
+        name, operands, [fresh(_real(member, result_type)) for member in members], detail
+    ).results
+    return pack(results) if isinstance(type_, Composite) else results[0] if results else NONE
+
+
+def _real(type_: Any, item: Item) -> Scalar:
+    if not isinstance(type_, Scalar) or type_.kind == "c":
+        raise CompileError(f"expected a real number, not {describe(item)}")
+    return type_
+
+
+@macro
+def llvm(b: Builder, symbol: Item, result_type: Item, *args: Item, pure: Item = _FALSE) -> Item:
+    """Calls an LLVM intrinsic, or a function that the backend links in."""
+    return emit_foreign(b, "call", Call(symbol.value, pure.value), result_type, args)
+
+
+@macro
+def assembly(
+    b: Builder, text: Item, constraints: Item, result_type: Item, *args: Item, pure: Item = _FALSE
+) -> Item:
+    return emit_foreign(b, "asm", Assembly(text.value, constraints.value, pure.value), result_type, args)
+
+
+@macro
+def native(b: Builder, symbol: Item, result_type: Item, *args: Item, pure: Item = _FALSE) -> Item:
+    """An operation that the backend's own code generator lowers."""
+    return emit_foreign(b, "native", Call(symbol.value, pure.value), result_type, args)
+
+
+@macro
+def native_pointer(b: Builder, symbol: Item) -> Item:
+    return b.compute("native", Space.GLOBAL, detail=Call(symbol.value, True))
+
+
+@macro
+def llvm_atomic(
+    b: Builder, operation: Item, order: Item, scope: Item, result_type: Item, *args: Item
+) -> Item:
+    """One of LLVM's own atomic instructions. The first of `args` is the pointer."""
+    return emit_foreign(b, "atomic", Atomic(operation.value, order.value, scope.value), result_type, args)
+
+
+@macro
+def device_word(b: Builder, name: Item, type_: Item = NONE) -> Item:
+    """A number, or without a type a pointer, that the device passes to every launch that asks for it."""
+    return parameter(b, None, name.value, Space.GLOBAL if is_none(type_) else as_type(type_))
+
+
+@macro
+def bounded(b: Builder, value: Item, low: Item, high: Item) -> Item:
+    """An integer that is known to lie in `low..high`, as an `int`."""
+    if isinstance(value, Static):
+        return convert(b, value, INT)
+    return b.compute(
+        "convert", INT, value, span=bounds.given("eq", (low.value, high.value), b.bounds(value))[0]
+    )
+
+
+@macro
+def array_at(b: Builder, pointer: Value, shape: Item, dtype: Item, alignment: Item = NONE) -> Item:
+    """A contiguous array over raw memory."""
+    element, extents = as_type(dtype), arrays.as_shape(b, shape)
+    strides = arrays.contiguous_strides(b, element, extents)
+    return ArrayView(element, pointer, extents, strides, alignment.value or element.alignment, frozenset())
+
+
+def place_of(b: Builder, array: Item, index: Item) -> Place:
+    if not isinstance(array, ArrayView):
+        raise CompileError(f"expected an array, not {describe(array)}")
+    place = arrays.index(b, array, index)
+    if not isinstance(place, Place):
+        raise CompileError(f"{describe(array)} takes {len(array.shape)} indices here", "pass them as a tuple")
+    return place
+
+
+@macro
+def pointer_to(b: Builder, array: Item, index: Item, use: Item) -> Item:
+    """The pointer to an element. `use` is "read", "write", "atomic read" or "atomic write"."""
+    place = place_of(b, array, index)
+    if "write" in use.value:
+        place.mark_written()
+    for buffer in place.buffers:
+        buffer.atomic |= "atomic" in use.value
+    return place.pointer
+
+
+@macro
+def address_of(b: Builder, pointer: Value) -> Item:
+    return b.compute("address", INT, pointer)
+
+
+@macro
+def space_of(b: Builder, value: Item) -> Item:
+    """The name of the memory that an array or a pointer is in: global, shared, local or constant."""
+    return Static(getattr(value, "pointer", value).type.value)
+
+
+@macro
+def reinterpret(b: Builder, value: Item, dtype: Item) -> Item:
+    """`value`'s bytes as another type, cut short or followed by zeros."""
+    return memory.reinterpret(b, value, type_of(value), as_type(dtype))
+
+
+@macro
+def stop_thread(b: Builder) -> None:
+    paths.stop_thread(b)
+    raise DeadEnd
+
+
+@macro
+def refuse(b: Builder, message: Item, hint: Item = NONE) -> None:
+    """A `CompileError`, if this call is compiled at all."""
+    raise CompileError(constant(message, "the message"), hint.value)
+
+
+@macro
+def target(b: Builder, name: Item) -> Item:
+    """An attribute of the target that is being compiled for."""
+    return Static(getattr(b.target, name.value))
+
+
+@macro
+def option(b: Builder, name: Item) -> Item:
+    """One of the kernel's options, such as "math" or "checked"."""
+    return Static(getattr(b.options, name.value))
+
+
+@macro
+def pointer_at(b: Builder, address: Value) -> Item:
+    return b.compute("pointer", Space.GLOBAL, lower(b, address, INT))

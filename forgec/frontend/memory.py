@@ -1,0 +1,135 @@
+"""Values as bytes: loading and storing any type, in pieces or in vectors, and reading one type as another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from forgec.errors import CompileError
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import convert, lower
+from forgec.frontend.emitter import fresh
+from forgec.frontend.values import Aggregate, Item, complex_number
+from forgec.tree.nodes import Buffer, Literal, Space, Value
+from forgec.tree.primitives import Access
+from forgec.types.arrays import alignment_of
+from forgec.types.composites import Composite, Type, leaves
+from forgec.types.scalars import BOOL, INT, UINT8, Scalar, sized
+
+Layout = list[tuple[int, Scalar]]
+
+
+@dataclass(slots=True)
+class Place:
+    """An element of an array, or a field of one, that has not been read yet."""
+
+    pointer: Value
+    type: Type
+    alignment: int
+    buffers: frozenset[Buffer]
+
+    def part(self, b: Builder, offset: int, type_: Type) -> Place:
+        pointer = b.offset(self.pointer, Literal(INT, offset))
+        return Place(pointer, type_, alignment_of(self.alignment, offset), self.buffers)
+
+    def mark_written(self) -> None:
+        if self.pointer.type is Space.CONSTANT:
+            raise CompileError("this array is constant")
+        for buffer in self.buffers:
+            buffer.written = True
+
+
+def load(b: Builder, place: Place, wide: bool = False) -> Item:
+    """Reads field by field, or if `wide`, in the fewest accesses that the alignment allows."""
+    layout = _layout(place.type)
+    pieces = []
+    for offset, word, count in _accesses(place, layout, wide):
+        part = place.part(b, offset, word)
+        words = b.emit("load", [part.pointer], [fresh(word) for _ in range(count)], Access(part.alignment))
+        pieces += [(offset + index * word.size, value) for index, value in enumerate(words.results)]
+    return _assemble(b, place.type, iter(_repack(b, pieces, layout)))
+
+
+def store(b: Builder, place: Place, item: Item, wide: bool = False) -> None:
+    place.mark_written()
+    pieces = _pieces(b, item, place.type)
+    accesses = _accesses(place, _layout(place.type), wide)
+    wanted = [
+        (offset + index * word.size, word) for offset, word, count in accesses for index in range(count)
+    ]
+    words = iter(_repack(b, pieces, wanted))
+    for offset, word, count in accesses:
+        part = place.part(b, offset, word)
+        b.emit("store", [part.pointer, *(next(words) for _ in range(count))], [], Access(part.alignment))
+
+
+def reinterpret(b: Builder, item: Item, source: Type, target: Type) -> Item:
+    """The `target` whose bytes start with those of `item`. Padding reads as zeros."""
+    return _assemble(b, target, iter(_repack(b, _pieces(b, item, source), _layout(target))))
+
+
+def _layout(type_: Type) -> Layout:
+    return [(offset, UINT8 if leaf is BOOL else leaf) for offset, leaf in leaves(type_)]
+
+
+def _accesses(place: Place, layout: Layout, wide: bool) -> list[tuple[int, Scalar, int]]:
+    """The offset, word type and word count of each access."""
+    if not wide or not layout:
+        return [(offset, leaf, 1) for offset, leaf in layout]
+    size, word = place.type.size, layout[0][1]
+    width = alignment_of(place.alignment, size)
+    uniform = layout == [(offset, word) for offset in range(0, size, word.size)]
+    if not uniform or not 4 <= word.size <= width:
+        word = sized("u", min(width, 4))
+    return [(offset, word, width // word.size) for offset in range(0, size, width)]
+
+
+def _pieces(b: Builder, item: Item, type_: Type) -> list[tuple[int, Value]]:
+    values = _flatten(b, convert(b, item, type_), type_)
+    return [
+        (offset, b.cast(value, leaf)) for (offset, leaf), value in zip(_layout(type_), values, strict=True)
+    ]
+
+
+def _flatten(b: Builder, item: Item, type_: Type) -> Iterator[Value]:
+    if isinstance(type_, Composite):
+        for member, member_type in zip(item.items, type_.members, strict=True):
+            yield from _flatten(b, member, member_type)
+    elif type_.kind == "c":
+        yield from (lower(b, part, type_.part) for part in lower(b, item, type_).items)
+    else:
+        yield lower(b, item, type_)
+
+
+def _assemble(b: Builder, type_: Type, values: Iterator[Value]) -> Item:
+    if isinstance(type_, Composite):
+        return Aggregate(
+            type_.cls, type_.names, tuple(_assemble(b, member, values) for member in type_.members)
+        )
+    if type_.kind == "c":
+        return complex_number(type_, next(values), next(values))
+    return b.compare("ne", next(values), Literal(UINT8, 0)) if type_ is BOOL else next(values)
+
+
+def _repack(b: Builder, pieces: list[tuple[int, Value]], wanted: Layout) -> list[Value]:
+    """Cuts and glues values that lie at some byte offsets into others. Every target is little-endian."""
+    owners = {start + byte: (start, value) for start, value in pieces for byte in range(value.type.size)}
+    results = []
+    for offset, type_ in wanted:
+        sources = list(dict.fromkeys(owners[at] for at in range(offset, offset + type_.size) if at in owners))
+        if len(sources) == 1 and sources[0][0] == offset and sources[0][1].type.size == type_.size:
+            results.append(_bitcast(b, sources[0][1], type_))
+            continue
+        bits = sized("u", type_.size)
+        word: Value = Literal(bits, 0)
+        for start, value in sources:
+            value = _bitcast(b, value, sized("u", value.type.size))
+            value = b.arithmetic("shr", value, Literal(value.type, 8 * max(offset - start, 0)))
+            value = b.arithmetic("shl", b.cast(value, bits), Literal(bits, 8 * max(start - offset, 0)))
+            word = b.arithmetic("or", word, value)
+        results.append(_bitcast(b, word, type_))
+    return results
+
+
+def _bitcast(b: Builder, value: Value, type_: Scalar) -> Value:
+    return value if value.type is type_ else b.compute("bitcast", type_, value)

@@ -1,0 +1,91 @@
+"""Text that a kernel sends to the host: f-strings, `assert` and `raise`."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from forgec.errors import CompileError
+from forgec.frontend import hooks, memory
+from forgec.frontend.builder import Builder, lowers
+from forgec.frontend.conditions import condition
+from forgec.frontend.paths import branch, stop_thread
+from forgec.frontend.values import NONE, Item, Static, Text, constant, describe, is_static, pack, type_of
+from forgec.tree.nodes import Field, Message
+from forgec.types.composites import tuple_of
+from forgec.types.scalars import UINT64
+
+MOST_WORDS = 60
+CONVERSIONS = {"": lambda value: value, "r": repr, "s": str, "a": ascii}
+
+
+@lowers(ast.JoinedStr)
+def _f_string(b: Builder, node: ast.JoinedStr) -> Item:
+    parts: list[Any] = []
+    for piece in node.values:
+        if isinstance(piece, ast.FormattedValue):
+            item = b.evaluate(piece.value)
+            conversion = chr(piece.conversion) if piece.conversion > 0 else ""
+            spec = constant(b.evaluate(piece.format_spec), "a format") if piece.format_spec else ""
+            parts += as_text(item, conversion, spec).parts
+        else:
+            parts += as_text(b.evaluate(piece)).parts
+    return Static("".join(parts)) if all(isinstance(part, str) for part in parts) else Text(tuple(parts))
+
+
+def as_text(item: Item, conversion: str = "", spec: str = "") -> Text:
+    if isinstance(item, Text):
+        if conversion or spec:
+            raise CompileError("an f-string with run-time values cannot be formatted again")
+        return item
+    example = constant(item, "text") if is_static(item) else getattr(type_of(item), "cls", None)
+    try:
+        if is_static(item):
+            return Text((format(CONVERSIONS[conversion](example), spec),))
+        format(CONVERSIONS[conversion](example(0) if hasattr(example, "real") else ()), spec)
+    except (TypeError, ValueError) as error:
+        raise CompileError(f"cannot format {describe(item)}: {error}") from None
+    return Text(((item, conversion, spec),))
+
+
+def encode(b: Builder, *items: Item) -> tuple[Item, Item]:
+    """Registers a message. Gives its number, and the uint64 words that carry its run-time values."""
+    parts: list[str | Field] = []
+    words: list[Item] = []
+    for part in (part for item in items for part in as_text(item).parts):
+        if isinstance(part, str):
+            parts.append(part)
+            continue
+        type_ = type_of(part[0])
+        parts.append(Field(type_, *part[1:]))
+        words += memory.reinterpret(b, part[0], type_, tuple_of([UINT64] * -(-type_.size // 8))).items
+    if len(words) > MOST_WORDS:
+        raise CompileError(f"a message can hold {MOST_WORDS} run-time words, not {len(words)}", "split it")
+    b.messages.append(Message(tuple(parts), b.trace()))
+    return Static(len(b.messages) - 1), pack(words)
+
+
+def fail(b: Builder, *items: Item) -> None:
+    """Reports a `KernelError` and stops the thread."""
+    b.call(hooks.report_failure, *encode(b, *items))
+    stop_thread(b)
+
+
+@lowers(ast.Assert)
+def _assert(b: Builder, node: ast.Assert) -> None:
+    def failed() -> None:
+        detail = b.evaluate(node.msg) if node.msg else Static(ast.unparse(node.test))
+        fail(b, Static("assertion failed: "), detail)
+
+    branch(b, condition(b, node.test), lambda: NONE, failed)
+
+
+@lowers(ast.Raise)
+def _raise(b: Builder, node: ast.Raise) -> None:
+    raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+    cls = constant(b.evaluate(raised), "an exception's class") if raised else None
+    if not (isinstance(cls, type) and issubclass(cls, BaseException)):
+        raise CompileError("`raise` needs an exception class", 'write `raise ValueError("why")`')
+    args = [b.evaluate(arg) for arg in node.exc.args] if isinstance(node.exc, ast.Call) else []
+    separated = [item for at, arg in enumerate(args) for item in (Static(", " if at else ": "), arg)]
+    fail(b, Static(cls.__name__), *separated)

@@ -1,0 +1,53 @@
+"""Looking a name up: in the frames that enclose it, then in the host function's cells and globals."""
+
+from __future__ import annotations
+
+import ast
+from types import FunctionType
+from typing import Any
+
+from forgec.errors import CompileError
+from forgec.frontend.builder import Builder, DeadEnd, Frame, lowers
+from forgec.frontend.host import read, trusted
+from forgec.frontend.paths import stop_thread
+from forgec.frontend.unsupported import suggest
+from forgec.frontend.values import Item
+
+
+@lowers(ast.Name)
+def _name(b: Builder, node: ast.Name) -> Item:
+    name = node.id
+    frame: Frame | None = b.frame
+    while frame is not None:
+        if name in frame.names:
+            return frame.names[name]
+        if name in frame.locals:
+            raise _unset(b, frame, name)
+        frame = frame.parent
+    owner = b.frame.function
+    function = owner.peek
+    try:
+        if name in function.__code__.co_freevars:
+            at = function.__code__.co_freevars.index(name)
+            return read(b, ("cell", name), lambda function: function.__closure__[at].cell_contents, owner)
+        if b.frame.source.in_library:
+            return trusted(_global(function, name))
+        return read(b, ("global", name), lambda function: _global(function, name), owner)
+    except (KeyError, ValueError):
+        known = [*b.frame.locals, *function.__globals__, *function.__builtins__]
+        raise CompileError(f"`{name}` is not defined", suggest(name, known)) from None
+
+
+def _global(function: FunctionType, name: str) -> Any:
+    scope = function.__globals__
+    return scope[name] if name in scope else function.__builtins__[name]
+
+
+def _unset(b: Builder, frame: Frame, name: str) -> Exception:
+    error = CompileError(f"`{name}` is read before it is set", "give it a value first", b.trace())
+    loops = [loop for loop in frame.loops if not loop.unrolled]
+    if not loops:
+        return error
+    loops[-1].early_reads.append(error)
+    stop_thread(b)
+    return DeadEnd()

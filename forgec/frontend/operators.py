@@ -1,0 +1,167 @@
+"""Operators on anything: numbers, tuples, structs with their own methods, and host objects."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import arithmetic, comparisons, limits
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import convert, truth
+from forgec.frontend.host import fold
+from forgec.frontend.joins import choose
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Item,
+    Static,
+    Text,
+    constant,
+    describe,
+    is_none,
+    number_type,
+    pack,
+)
+from forgec.tree.nodes import Value
+from forgec.types.scalars import BOOL, INT
+
+
+def binary(b: Builder, name: str, x: Item, y: Item, in_place: bool = False) -> Item:
+    """`name` is that of the special method, without its underscores."""
+    if number_type(x) and number_type(y):
+        return arithmetic.binary(b, name, x, y)
+    attempts = [(x, f"__i{name}__", y)] * in_place + [(x, f"__{name}__", y), (y, f"__r{name}__", x)]
+    if (result := _special_method(b, attempts)) is not None:
+        return result
+    if name == "add" and _is_tuple(x) and _is_tuple(y):
+        limits.check_unroll(len(x.items) + len(y.items))
+        return pack(x.items + y.items)
+    if name == "mul" and (_is_tuple(x) or _is_tuple(y)):
+        items, count = (x.items, y) if _is_tuple(x) else (y.items, x)
+        if (type_ := number_type(count)) and type_.is_integer:
+            count = constant(count, "a tuple's repeat count")
+            limits.check_unroll(max(len(items), 1) * int(count))
+            return pack(items * max(int(count), 0))
+    if name == "add" and _is_string(x) and _is_string(y):
+        return fold(b, operator.add, x, y)
+    if name == "or" and all(isinstance(item, Static) and not number_type(item) for item in (x, y)):
+        return _on_host(b, operator.or_, x, y)
+    raise _inapplicable(arithmetic.SYMBOLS[name], f"__{name}__", x, y)
+
+
+def unary(b: Builder, name: str, x: Item) -> Item:
+    """`neg`, `pos` or `invert`."""
+    type_ = number_type(x)
+    if type_ is None or (name == "invert" and type_.kind in "fc"):
+        if (result := _special_method(b, [(x, f"__{name}__")])) is None:
+            raise _inapplicable({"neg": "-", "pos": "+", "invert": "~"}[name], f"__{name}__", x)
+        return result
+    if name == "neg":
+        return arithmetic.negate(b, x)
+    if name == "pos":
+        return convert(b, x, INT) if type_ is BOOL else x
+    if type_ is BOOL:
+        return logical_not(b, x)
+    return arithmetic.binary(b, "xor", x, Static(-1 if type_.kind == "i" else type_.limits[1]))
+
+
+def logical_not(b: Builder, x: Item) -> Item:
+    flag = truth(b, x)
+    return fold(b, operator.not_, flag) if isinstance(flag, Static) else b.negate(flag)
+
+
+def compare(b: Builder, name: str, x: Item, y: Item) -> Item:
+    if number_type(x) and number_type(y):
+        return comparisons.compare(b, name, x, y)
+    mirrored = comparisons.MIRRORED[name]
+    if (result := _special_method(b, [(x, f"__{name}__", y), (y, f"__{mirrored}__", x)])) is not None:
+        return result
+    if name == "ne":
+        return logical_not(b, compare(b, "eq", x, y))
+    if isinstance(x, Aggregate) and isinstance(y, Aggregate) and not (number_type(x) or number_type(y)):
+        ordered = getattr(getattr(x.cls, "__dataclass_params__", None), "order", False)
+        if (x.is_tuple and y.is_tuple) or (x.cls is y.cls and (name == "eq" or ordered)):
+            return _compare_items(b, name, x.items, y.items)
+    if isinstance(x, Static) and isinstance(y, Static):
+        return _on_host(b, getattr(operator, name), x, y)
+    if name == "eq" and not any(isinstance(item, ArrayView | Text) for item in (x, y)):
+        return Static(x is y)
+    raise _inapplicable(comparisons.SYMBOLS[name], f"__{name}__", x, y)
+
+
+def identical(b: Builder, x: Item, y: Item) -> Item:
+    if is_none(x) or is_none(y):
+        return Static(is_none(x) and is_none(y))
+    if isinstance(x, Static) and isinstance(y, Static):
+        return fold(b, operator.is_, x, y)
+    if any(isinstance(item, Static) and not number_type(item) for item in (x, y)):
+        return Static(False)
+    raise CompileError(f"`is` does not apply to {describe(x)} and {describe(y)}", "use `==`")
+
+
+def contains(b: Builder, container: Item, x: Item) -> Item:
+    if _is_tuple(container):
+        flags = (truth(b, compare(b, "eq", x, item)) for item in container.items)
+        return functools.reduce(lambda p, q: arithmetic.binary(b, "or", p, q), flags, Static(False))
+    if isinstance(container, Static) and isinstance(x, Static):
+        return _on_host(b, operator.contains, container, x)
+    if (result := _special_method(b, [(container, "__contains__", x)])) is not None:
+        return truth(b, result)
+    raise CompileError(f"`in` does not apply to {describe(container)}", "use a tuple, a loop or `a <= x < b`")
+
+
+def defines(item: Item, name: str) -> bool:
+    """Whether a struct's class gives a method in source of its own. Generated ones have none."""
+    if not isinstance(item, Aggregate) or item.cls in (tuple, np.void) or number_type(item):
+        return False
+    method = getattr(item.cls, name, None)
+    return isinstance(method, FunctionType) and "__create_fn__" not in method.__code__.co_qualname
+
+
+def _special_method(b: Builder, attempts: list[Any]) -> Item | None:
+    for receiver, name, *args in attempts:
+        if defines(receiver, name):
+            result = b.call_method(receiver, name, *args)
+            if not (isinstance(result, Static) and result.peek is NotImplemented):
+                return result
+    return None
+
+
+def _compare_items(b: Builder, name: str, xs: tuple[Item, ...], ys: tuple[Item, ...]) -> Item:
+    """The first pair that differs decides, or else the lengths do."""
+    result: Item = Static(getattr(operator, name)(len(xs), len(ys)))
+    if name == "eq" and len(xs) != len(ys):
+        return result
+    for x, y in reversed(list(zip(xs, ys, strict=False))):
+        decided = Static(False) if name == "eq" else truth(b, compare(b, name, x, y))
+        result = choose(b, truth(b, compare(b, "eq", x, y)), result, decided)
+    return result
+
+
+def _on_host(b: Builder, function: Any, *operands: Static) -> Item:
+    try:
+        return fold(b, function, *operands)
+    except TypeError as error:
+        raise CompileError(str(error)) from None
+
+
+def _is_tuple(item: Item) -> bool:
+    return isinstance(item, Aggregate) and item.is_tuple
+
+
+def _is_string(item: Item) -> bool:
+    return isinstance(item, Static) and isinstance(item.peek, str)
+
+
+def _inapplicable(symbol: str, method: str, *operands: Item) -> CompileError:
+    hint = None
+    if any(isinstance(item, ArrayView) for item in operands):
+        hint = "a thread works on elements: index the array, as in `x[i]`"
+    elif not isinstance(operands[0], Value | Static) and getattr(operands[0], "names", None):
+        hint = f"give {describe(operands[0])} a `{method}` method"
+    return CompileError(f"`{symbol}` does not apply to {' and '.join(map(describe, operands))}", hint)

@@ -1,0 +1,71 @@
+"""The parts of Python's own behaviour that are easiest to state in the language itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def range_length(start: int, stop: int, step: int) -> int:
+    if step > 0:
+        return max((stop - start - 1) // step + 1, 0) if start < stop else 0
+    return max((start - stop - 1) // -step + 1, 0) if stop < start else 0
+
+
+def check_step(step: int) -> None:
+    if step == 0:
+        raise ValueError("the step must not be zero")
+
+
+def slice_bounds(start: int | None, stop: int | None, step: int, length: int) -> tuple[int, int]:
+    """The first index and the length of a slice."""
+    lowest, highest = (0, length) if step > 0 else (-1, length - 1)
+    first = (lowest if step > 0 else highest) if start is None else _clip(start, lowest, highest, length)
+    last = (highest if step > 0 else lowest) if stop is None else _clip(stop, lowest, highest, length)
+    return first, min(range_length(first, last, step), length)
+
+
+def _clip(index: int, lowest: int, highest: int, length: int) -> int:
+    return max(index + length, lowest) if index < 0 else min(index, highest)
+
+
+def check_index(index: Any, length: int, axis: int) -> None:
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+
+
+def integer_power(base: Any, exponent: Any) -> Any:
+    result = type(base)(exponent >= 0)
+    while exponent > 0:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+def complex_multiply(a: Any, b: Any) -> tuple[Any, Any]:
+    return a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real
+
+
+def assign_all(target: Any, value: Any) -> None:
+    """`target[...] = value`, for one value."""
+    for i in range(len(target)):
+        target[i] = value
+
+
+def check_length(length: int, expected: int) -> None:
+    if length != expected:
+        raise ValueError(f"expected {expected} items, got {length}")
+
+
+def check_contiguous(array: Any) -> None:
+    if array.size > 0 and not _is_contiguous(array.shape, array.strides, array.itemsize):
+        raise ValueError("the array must be contiguous: kernels cannot copy it")
+
+
+def _is_contiguous(shape: Any, strides: Any, step: int) -> bool:
+    if len(shape) == 0:
+        return True
+    return (shape[-1] == 1 or strides[-1] == step) and _is_contiguous(
+        shape[:-1], strides[:-1], step * shape[-1]
+    )

@@ -1,0 +1,92 @@
+"""What a call means, when that is not simply the function's own source."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+FAMILIES = ("cuda", "cpu", "spirv", "amdgpu")
+
+
+class Macro:
+    """Host code that lowers a call itself. It takes the builder, then the call's arguments as items."""
+
+    def __init__(self, expand: Callable[..., Any]) -> None:
+        self.expand = expand
+        self.signature = inspect.signature(expand)
+
+
+# Each function's bodies, by backend family. The one under None serves every family.
+bodies: dict[Any, dict[str | None, Any]] = {}
+# The host functions that stand in when every argument is known at compile time.
+folders: dict[Any, Callable[..., Any]] = {}
+# Counts changes, so that code compiled before an override is not launched after it.
+generation = 0
+
+
+def _register(function: Any, family: str | None, body: Any) -> None:
+    global generation
+    bodies.setdefault(function, {})[family] = body
+    generation += 1
+
+
+def override(function: Any, target: str | None = None) -> Callable[[_F], _F]:
+    """Makes the decorated function the body of `function` inside kernels.
+
+    `target` is `"cuda"`, `"cpu"`, `"spirv"` or `"amdgpu"`. Without it, the body serves every backend that
+    has none of its own. Inside the new body, `function` keeps its earlier meaning.
+    """
+    if not callable(function):
+        raise TypeError(f"only a function can be overridden, not {function!r}")
+    if target is not None and target not in FAMILIES:
+        raise ValueError(f"unknown target {target!r}: use one of {', '.join(FAMILIES)}")
+
+    def register(body: _F) -> _F:
+        _register(function, target, body)
+        return body
+
+    return register
+
+
+def compile_time(function: _F) -> _F:
+    """Marks a function that kernels call as ordinary Python, while they compile.
+
+    It may use all of Python. Its arguments must be known at compile time, and so is its result.
+    """
+    folders[function] = function
+    return function
+
+
+def expands(*functions: Any) -> Callable[[_F], _F]:
+    """Makes the decorated macro the meaning of existing functions."""
+
+    def register(expand: _F) -> _F:
+        for function in functions:
+            _register(function, None, Macro(expand))
+        return expand
+
+    return register
+
+
+def primitive(declaration: _F) -> _F:
+    """Declares a function that has no body of its own: overrides or a macro supply it."""
+
+    @functools.wraps(declaration)
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"{declaration.__name__} works only inside a kernel")
+
+    bodies[refuse] = {}
+    return refuse  # type: ignore[return-value]
+
+
+def macro(expand: Callable[..., Any]) -> Callable[..., Any]:
+    """Declares a new function for kernels, whose meaning is the decorated macro."""
+    function = primitive(expand)
+    signature = inspect.signature(expand)
+    function.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])  # type: ignore[attr-defined]
+    expands(function)(expand)
+    return function

@@ -1,0 +1,128 @@
+"""What can be iterated over: ranges, tuples, arrays, and `enumerate`, `zip` and `reversed` of those."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+from forgec.errors import CompileError
+from forgec.frontend import arithmetic, comparisons, limits, prelude
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import as_int, lower
+from forgec.frontend.host import fold, trusted
+from forgec.frontend.joins import choose
+from forgec.frontend.registry import expands
+from forgec.frontend.subscripts import subscript
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Generator,
+    Item,
+    Sequence,
+    Static,
+    constant,
+    describe,
+    pack,
+)
+from forgec.tree import bounds
+from forgec.tree.nodes import Value
+from forgec.types.scalars import INT
+
+ZERO, ONE = Static(0), Static(1)
+
+
+def as_sequence(b: Builder, item: Item) -> Sequence:
+    if isinstance(item, Sequence):
+        return item
+    if isinstance(item, Static) and isinstance(item.peek, range):
+        span = item.value
+        return _range(b, Static(span.start), Static(span.stop), Static(span.step))
+    if isinstance(item, Static) and isinstance(item.peek, str | bytes):
+        item = trusted(tuple(item.value))
+    if isinstance(item, Generator):
+        item = pack(each(b, item))
+    if isinstance(item, Aggregate) and item.is_tuple:
+        return Sequence(lambda: Static(len(item.items)), functools.partial(subscript, b, item), unrolled=True)
+    if isinstance(item, ArrayView) and item.shape:
+        return Sequence(lambda: item.shape[0], functools.partial(subscript, b, item))
+    raise CompileError(f"cannot iterate over {describe(item)}", "use `range(n)`, a tuple or an array")
+
+
+def each(b: Builder, item: Item) -> Iterator[Item]:
+    """The items of something whose length is known at compile time."""
+    if isinstance(item, Generator):
+        if item.items is None:
+            raise CompileError("this generator has been used already", "keep its items with `tuple(...)`")
+        items, item.items = item.items, None
+        return items
+    if isinstance(item, Aggregate) and item.is_tuple:
+        return iter(item.items)
+    sequence = as_sequence(b, item)
+    count = constant(sequence.length(), "the length of what is unrolled")
+    limits.check_unroll(count)
+    return (sequence.at(Static(position)) for position in range(count))
+
+
+def unpack(b: Builder, item: Item, count: int) -> list[Item]:
+    """The items of something that should have `count` of them. An array's length is taken on trust."""
+    if isinstance(item, ArrayView) and item.shape and not isinstance(item.shape[0], Static):
+        if b.options.checked:
+            b.call(prelude.check_length, item.shape[0], Static(count))
+        return [subscript(b, item, Static(position)) for position in range(count)]
+    return list(each(b, item))
+
+
+@expands(range)
+def _range(b: Builder, first: Item, stop: Item = None, step: Item = ONE, /) -> Sequence:
+    limits_ = (ZERO, first, step) if stop is None else (first, stop, step)
+    start, stop, step = (as_int(b, item, "an argument of `range`") for item in limits_)
+    if isinstance(step, Static):
+        if not fold(b, bool, step).value:
+            raise CompileError("the step of `range` must not be zero")
+    else:
+        b.call(prelude.check_step, step)
+
+    def at(position: Item) -> Item:
+        item = arithmetic.binary(b, "add", start, arithmetic.binary(b, "mul", position, step))
+        if isinstance(item, Value):
+            low, high = bounds.hull(*(b.bounds(lower(b, end, INT)) for end in (start, stop)))
+            low += isinstance(step, Static) and not step.loose and step.peek < 0 and low < high
+            b.facts = b.facts | {item: bounds.given("eq", b.bounds(item), (low, high))[0]}
+        return item
+
+    return Sequence(lambda: b.call(prelude.range_length, start, stop, step), at, range=(start, stop, step))
+
+
+@expands(enumerate)
+def _enumerate(b: Builder, iterable: Item, start: Item = ZERO) -> Sequence:
+    inner, first = as_sequence(b, iterable), as_int(b, start, "the start of `enumerate`")
+    return Sequence(
+        inner.length, lambda i: pack([arithmetic.binary(b, "add", first, i), inner.at(i)]), inner.unrolled
+    )
+
+
+@expands(zip)
+def _zip(b: Builder, *iterables: Item, strict: Item = ZERO) -> Sequence:
+    inner = [as_sequence(b, iterable) for iterable in iterables]
+    shortest, *others = [sequence.length() for sequence in inner] or [ZERO]
+    for length in others:
+        if constant(strict, "`strict`"):
+            b.call(prelude.check_length, length, shortest)
+        else:
+            shortest = choose(b, comparisons.compare(b, "lt", length, shortest), length, shortest)
+    unrolled = isinstance(shortest, Static) and any(sequence.unrolled for sequence in inner)
+    return Sequence(lambda: shortest, lambda i: pack(sequence.at(i) for sequence in inner), unrolled)
+
+
+@expands(reversed)
+def _reversed(b: Builder, iterable: Item, /) -> Sequence:
+    inner = as_sequence(b, iterable)
+    length = inner.length()
+
+    def at(position: Item) -> Item:
+        mirrored = arithmetic.binary(b, "sub", arithmetic.binary(b, "sub", length, ONE), position)
+        if isinstance(mirrored, Value):
+            b.facts = b.facts | {mirrored: (0, max(b.bounds(mirrored)[1], 0))}
+        return inner.at(mirrored)
+
+    return Sequence(lambda: length, at, inner.unrolled)

@@ -1,0 +1,49 @@
+"""What to say about the parts of Python that kernels do not have."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from forgec.errors import CompileError
+
+_LISTS = "use a tuple, `tuple(f(v) for v in ...)`, or `fc.local_array(n, dtype)` to change items"
+_STRUCTS = "use a NamedTuple or an array"
+
+_ADVICE: dict[tuple[type, ...], tuple[str, str]] = {
+    (ast.List, ast.ListComp): ("lists", _LISTS),
+    (ast.Dict, ast.DictComp): ("dicts", _STRUCTS),
+    (ast.Set, ast.SetComp): ("sets", "use a tuple"),
+    (ast.Try, ast.TryStar): ("`try`", "test the condition with `if`: arithmetic never raises"),
+    (ast.With,): ("`with`", "write the body without it"),
+    (ast.Match,): ("`match`", "use `if` and `elif`"),
+    (ast.Global, ast.Nonlocal): ("`global` or `nonlocal`", "return the new value, or store it in an array"),
+    (ast.Import, ast.ImportFrom): ("`import`", "import at the top of the file"),
+    (ast.ClassDef,): ("class definitions", "define the class outside the kernel"),
+    (ast.Delete,): ("`del`", "remove the statement"),
+    (ast.Yield, ast.YieldFrom): ("`yield`", "return a tuple"),
+    (ast.AsyncFunctionDef, ast.Await): ("`async`", "use a plain def"),
+    (ast.Starred,): ("`*` in this position", "put it in a tuple or a call"),
+    (ast.Slice,): ("slices outside subscripts", "slice an array or a tuple directly"),
+}
+
+
+def refuse_syntax(builder: Any, node: ast.AST) -> NoReturn:
+    for kinds, (what, hint) in _ADVICE.items():
+        if isinstance(node, kinds):
+            raise CompileError(f"kernels cannot use {what}", hint)
+    raise CompileError(f"kernels cannot use this syntax ({type(node).__name__})")
+
+
+def refuse_container(value: Any) -> NoReturn:
+    raise CompileError(
+        f"kernels cannot capture a {type(value).__name__}: it could change without notice",
+        "use a tuple, a NamedTuple or an array",
+    )
+
+
+def suggest(name: str, known: Iterable[str]) -> str | None:
+    close = difflib.get_close_matches(name, [word for word in known if not word.startswith("__")], n=1)
+    return f"did you mean `{close[0]}`?" if close else None

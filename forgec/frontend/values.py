@@ -1,0 +1,199 @@
+"""What an expression stands for while a kernel is lowered. A run-time real number is a tree `Value`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.tree.nodes import Buffer, Value
+from forgec.types.composites import Type, c_layout
+from forgec.types.scalars import BY_CLASS, Scalar
+
+if TYPE_CHECKING:
+    from forgec.frontend.builder import Frame
+    from forgec.frontend.captures import Capture
+    from forgec.frontend.source import Source
+
+
+class Static:
+    """A host object that is known at compile time.
+
+    Reading `value` ties the compiled code to that very value. `peek` does not, so it is for callers that
+    depend only on the type, or that record their own dependence.
+    """
+
+    __slots__ = ("capture", "peek")
+
+    def __init__(self, peek: Any, capture: Capture | None = None) -> None:
+        self.peek = peek
+        self.capture = capture
+
+    @property
+    def value(self) -> Any:
+        if self.capture is not None:
+            self.capture.loose = False
+        return self.peek
+
+    @property
+    def loose(self) -> bool:
+        """Whether a later launch may bring another value of the same kind."""
+        return self.capture is not None and self.capture.loose
+
+
+@dataclass(slots=True, eq=False)
+class Aggregate:
+    """A tuple, struct, record or complex number. `cls` is as in `Composite`, or a complex `Scalar`."""
+
+    cls: Any
+    names: tuple[str, ...]
+    items: tuple[Item, ...]
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.cls, type) and issubclass(self.cls, tuple)
+
+    def holding(self, items: Iterable[Item]) -> Aggregate:
+        return Aggregate(self.cls, self.names, tuple(items))
+
+
+@dataclass(slots=True, eq=False)
+class ArrayView:
+    element: Type
+    pointer: Value
+    shape: tuple[Item, ...]
+    strides: tuple[Item, ...]  # in bytes
+    alignment: int  # of every element's address
+    buffers: frozenset[Buffer]  # the memory that it may point into
+
+
+@dataclass(slots=True, eq=False)
+class Closure:
+    """A function or lambda that was defined inside the kernel."""
+
+    source: Source
+    frame: Frame
+    defaults: dict[str, Item]
+
+
+@dataclass(slots=True, eq=False)
+class Method:
+    function: Item
+    receiver: Item
+
+
+@dataclass(slots=True, eq=False)
+class Sequence:
+    """Something to iterate over. An `unrolled` one repeats the loop's body at compile time."""
+
+    length: Callable[[], Item]
+    at: Callable[[Item], Item]
+    unrolled: bool = False
+    range: tuple[Item, Item, Item] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Generator:
+    """A generator expression. Taking an item lowers the code that computes it."""
+
+    items: Iterator[Item] | None
+
+
+@dataclass(slots=True, eq=False)
+class Text:
+    """An f-string with run-time values in it, each with its conversion and format."""
+
+    parts: tuple[str | tuple[Item, str, str], ...]
+
+
+@dataclass(slots=True, eq=False)
+class Conflict:
+    """What paths with irreconcilable values leave behind. It is an error only if it is read."""
+
+    reason: str
+
+
+Item: TypeAlias = Any  # a Value, or an instance of one of the classes above
+
+NONE = Static(None)
+
+
+def pack(items: Iterable[Item]) -> Aggregate:
+    return Aggregate(tuple, (), tuple(items))
+
+
+def complex_number(type_: Scalar, real: Item, imag: Item) -> Aggregate:
+    return Aggregate(type_, ("real", "imag"), (real, imag))
+
+
+def is_none(item: Item) -> bool:
+    return type(item) is Static and item.peek is None
+
+
+def number_type(item: Item) -> Scalar | None:
+    if type(item) is Static:
+        return BY_CLASS.get(type(item.peek))
+    type_ = item.type if isinstance(item, Value) else item.cls if type(item) is Aggregate else None
+    return type_ if isinstance(type_, Scalar) else None
+
+
+def type_of(item: Item) -> Type:
+    """The type that would hold `item` in memory."""
+    if (scalar := number_type(item)) is not None:
+        return scalar
+    if isinstance(item, Aggregate):
+        return c_layout(item.cls, item.names, [type_of(member) for member in item.items])
+    raise CompileError(f"expected a number, a tuple or a struct, not {describe(item)}")
+
+
+def is_static(item: Item) -> bool:
+    if isinstance(item, Aggregate):
+        return all(map(is_static, item.items))
+    return isinstance(item, Static)
+
+
+def constant(item: Item, role: str) -> Any:
+    """The host value of something that has to be known at compile time."""
+    if isinstance(item, Static):
+        return item.value
+    if isinstance(item, Aggregate) and item.cls is not np.void and is_static(item):
+        members = [constant(member, role) for member in item.items]
+        if isinstance(item.cls, Scalar):
+            return item.cls.cls(complex(*members))
+        return (
+            tuple(members) if item.cls is tuple else item.cls(**dict(zip(item.names, members, strict=True)))
+        )
+    raise CompileError(
+        f"{role} must be known at compile time, but this is a run-time {describe(item)}",
+        "use a literal or a captured value, or annotate the kernel's parameter with fc.Const[...]",
+    )
+
+
+def describe(item: Item) -> str:
+    """The type of `item`, in the user's words."""
+    if (scalar := number_type(item)) is not None:
+        return scalar.name
+    match item:
+        case Static(peek=None):
+            return "None"
+        case Static(peek=host):
+            name = getattr(host, "__name__", None)
+            return f"the {type(host).__name__} {name}" if isinstance(name, str) else type(host).__name__
+        case Aggregate() if item.cls is tuple:
+            return f"tuple[{', '.join(map(describe, item.items))}]"
+        case Aggregate():
+            return f"record({', '.join(item.names)})" if item.cls is np.void else item.cls.__name__
+        case ArrayView():
+            return f"{item.element}[{', '.join(':' * len(item.shape))}]"
+        case Closure():
+            return f"the function {item.source.name}"
+        case Sequence():
+            return "range" if item.range else "iterator"
+        case Text():
+            return "f-string"
+        case Value():
+            return "pointer"
+    return type(item).__name__.lower()
