@@ -1,0 +1,1 @@
+"""One interface, in `target` and `device`, and one folder for each backend that implements it."""

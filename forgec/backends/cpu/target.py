@@ -1,0 +1,34 @@
+"""Compiling for the host's processor."""
+
+from __future__ import annotations
+
+from forgec.backends.cpu.writer import CpuWriter, is_cooperative
+from forgec.backends.target import Target
+from forgec.codegen import llvm
+from forgec.frontend.builder import Options
+from forgec.tree.nodes import Program
+from forgec.types.scalars import Scalar
+
+
+class CpuTarget(Target):
+    name = family = "cpu"
+    vectorizes = True
+
+    def __init__(self, warp_size: int = 32) -> None:
+        binding = llvm.binding()
+        self.warp_size = warp_size
+        self.triple = binding.get_process_triple()
+        self.processor = binding.get_host_cpu_name()
+        self.features = binding.get_host_cpu_features().flatten()
+
+    def write(self, program: Program, options: Options, overlapping: bool) -> str:
+        return CpuWriter(program, options._replace(lineinfo=False), overlapping).module()
+
+    def constraints(self, type_: Scalar) -> tuple[str, ...]:
+        if type_.kind != "f" or type_.size == 2:
+            return ("r",)
+        return ("x" if self.triple.startswith("x86") else "w",)
+
+    def optimization_level(self, program: Program) -> int:
+        # Switching between threads dominates a cooperative kernel, so more optimising buys only delay.
+        return 1 if is_cooperative(program) else 2

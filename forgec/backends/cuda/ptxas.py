@@ -1,0 +1,38 @@
+"""NVIDIA's assembler. It is optional: the driver assembles what runs, and this only reports on it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+
+from forgec.errors import CompileError
+
+
+@functools.cache
+def find() -> str | None:
+    wheels = os.pathsep.join(os.path.join(folder, "nvidia", "cu13", "bin") for folder in sys.path)
+    return shutil.which("ptxas", path=wheels) or shutil.which("ptxas")
+
+
+def measure(ptx: str, architecture: str) -> tuple[int | None, int | None, int | None]:
+    """Registers, spilled bytes and local bytes, for each thread."""
+    program = find()
+    if program is None:
+        return None, None, None
+    with tempfile.TemporaryDirectory() as folder:
+        with open(os.path.join(folder, "kernel.ptx"), "w", encoding="utf-8") as file:
+            file.write(ptx)
+        command = [program, "-v", f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise CompileError(
+            f"ptxas rejects this kernel:\n{result.stderr.strip()}", "check its inline assembly"
+        )
+    patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame"
+    registers, spills, local = (max(map(int, re.findall(p, result.stderr)), default=0) for p in patterns)
+    return registers, spills, local

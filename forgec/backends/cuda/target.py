@@ -1,0 +1,91 @@
+"""Compiling for NVIDIA GPUs. Needs no GPU and no toolkit."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from forgec.backends.cuda import ptxas
+from forgec.backends.target import Compiled, Limits, Target
+from forgec.codegen.writer import Writer
+from forgec.errors import DeviceError
+from forgec.tree.nodes import Space
+from forgec.types.scalars import Scalar
+
+# The oldest PTX that serves each architecture, since a driver refuses PTX newer than itself; the CUDA
+# release that brought that PTX; and the KiB of shared memory that a block may have.
+ARCHITECTURES = {
+    75: (70, "11.0", 64),
+    80: (70, "11.0", 163),
+    86: (71, "11.1", 99),
+    87: (74, "11.4", 163),
+    89: (78, "11.8", 99),
+    90: (78, "11.8", 227),
+    100: (86, "12.8", 227),
+    103: (88, "12.9", 227),
+    110: (90, "13.0", 227),
+    120: (87, "12.8", 99),
+    121: (88, "12.9", 99),
+}
+
+
+class CudaWriter(Writer):
+    address_spaces = {Space.GLOBAL: 1, Space.SHARED: 3, Space.LOCAL: 0, Space.CONSTANT: 1}
+
+    def module(self) -> str:
+        bounds = {"maxntid": self.options.max_threads, "minctasm": self.options.min_blocks}
+        attributes = "".join(f' "nvvm.{name}"="{value}"' for name, value in bounds.items() if value)
+        header = (
+            f"define ptx_kernel void @{self.symbol}({', '.join(self.parameter_list())}) convergent nounwind"
+        )
+        body = self.function_body()
+        return f"{self.preamble()}\n{header}{attributes}{self.attachment()} {{\n{body}\n}}\n"
+
+
+class CudaTarget(Target):
+    family = "cuda"
+    writer = CudaWriter
+    triple = "nvptx64-nvidia-cuda"
+
+    def __init__(self, architecture: int) -> None:
+        ptx_version, self.oldest_driver, shared_kib = ARCHITECTURES[architecture]
+        self.architecture = architecture
+        self.name = self.processor = f"sm_{architecture}"
+        self.features = f"+ptx{ptx_version}"
+        self.limits = Limits(shared_bytes=1024 * shared_kib)
+
+    def constraints(self, type_: Scalar) -> tuple[str, ...]:
+        letters = {1: "", 2: "h", 4: "fr", 8: "dl"}[type_.size]
+        return tuple(letters if type_.kind == "f" else letters[-1:])
+
+    def libraries(self, text: str) -> list[bytes]:
+        return [_libdevice()] if "@__nv_" in text else []
+
+    def emit(self, module: Any) -> bytes:
+        return str(self.machine.emit_assembly(module)).encode()
+
+    def assembly(self, compiled: Compiled) -> str:
+        return compiled._binary.decode()
+
+    def measure(self, compiled: Compiled) -> tuple[int | None, int | None, int | None]:
+        return ptxas.measure(compiled.ptx, self.name)
+
+
+@functools.cache
+def find_target(name: str) -> Target | None:
+    match = re.fullmatch(r"sm_(\d+)", name)
+    return CudaTarget(int(match[1])) if match and int(match[1]) in ARCHITECTURES else None
+
+
+@functools.cache
+def _libdevice() -> bytes:
+    try:
+        from cuda.pathfinder import find_bitcode_lib
+
+        return Path(find_bitcode_lib("device")).read_bytes()
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            f"this kernel needs NVIDIA's libdevice: pip install nvidia-nvvm ({error})"
+        ) from None

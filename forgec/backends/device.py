@@ -1,0 +1,197 @@
+"""What it takes to run on a machine: memory, queues of work, and launches."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import itertools
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from forgec.backends.mailbox import Mailbox
+from forgec.backends.target import Compiled, Limits, Target
+
+Dim3 = tuple[int, int, int]
+
+_queue_numbers = itertools.count()
+
+
+class Allocation:
+    """Device memory. It remembers the queues that use it, so that work on it stays in order."""
+
+    def __init__(self, pointer: int, size: int, queue: Queue) -> None:
+        self.pointer = pointer
+        self.size = size
+        self.writer = queue
+        self.readers: tuple[Queue, ...] = ()  # those that have waited for the writer
+
+    def order(self, queue: Queue, writes: bool) -> None:
+        """Makes `queue` wait for whatever must come before its own use of this memory."""
+        if queue.recording is not None:
+            queue.recording.uses[self] = writes or queue.recording.uses.get(self, False)
+        elif writes:
+            for other in (self.writer, *self.readers):
+                queue.wait_for(other)
+            self.writer, self.readers = queue, ()
+        elif queue is not self.writer and queue not in self.readers:
+            queue.wait_for(self.writer)
+            self.readers += (queue,)
+
+
+class Marker(abc.ABC):
+    """A point in a queue."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abc.abstractmethod
+    def is_reached(self) -> bool: ...
+
+    @abc.abstractmethod
+    def seconds_since(self, start: Any) -> float: ...
+
+
+class Recording:
+    """Work that was captured instead of run, with all that it needs kept alive."""
+
+    def __init__(self) -> None:
+        self.uses: dict[Allocation, bool] = {}  # whether it is written
+        self.owners: list[object] = []
+        self.scratch: dict[Hashable, Allocation] = {}
+        self.work: Any = None
+
+
+class Queue(abc.ABC):
+    """Work that runs in order."""
+
+    handle = 0
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.number = next(_queue_numbers)
+        self.scratch: dict[Hashable, Allocation] = {}
+        self.recording: Recording | None = None
+
+    @abc.abstractmethod
+    def allocate(self, size: int, zeroed: bool = False) -> Allocation: ...
+
+    @abc.abstractmethod
+    def upload(self, pointer: int, data: np.ndarray) -> None:
+        """Copies a contiguous host array, which may be reused as soon as this returns."""
+
+    @abc.abstractmethod
+    def download(self, data: np.ndarray, pointer: int) -> None:
+        """Fills a contiguous host array, and waits for it."""
+
+    @abc.abstractmethod
+    def zero(self, pointer: int, size: int) -> None: ...
+
+    @abc.abstractmethod
+    def launch(
+        self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes
+    ) -> None: ...
+
+    @abc.abstractmethod
+    def mark(self, timed: bool = False) -> Marker: ...
+
+    @abc.abstractmethod
+    def wait_until(self, marker: Any) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self) -> None:
+        """Waits for the work so far."""
+
+    @abc.abstractmethod
+    def replay(self, recording: Recording) -> None: ...
+
+    def start_recording(self) -> None:
+        self.recording = Recording()
+
+    def stop_recording(self) -> Recording:
+        recording, self.recording = self.recording, None
+        assert recording is not None
+        return recording
+
+    def active_recording(self) -> Recording | None:
+        """The capture that this queue is in, whoever started it."""
+        return self.recording
+
+    def wait_for(self, other: Queue) -> None:
+        if other is not self:
+            self.wait_until(other.mark())
+
+    def synchronize(self) -> None:
+        """Waits for the work so far, and delivers what it printed or failed with."""
+        self.finish()
+        self.device.deliver()
+
+
+class Device(abc.ABC):
+    """Something that runs kernels."""
+
+    name: str
+    """As `FORGEC_DEVICE` and `device=` spell it: `cpu`, `cuda:0`."""
+    model: str
+    """The maker's name for it."""
+    sm_count: int
+    """How many multiprocessors, or CPU cores, it has."""
+    limits: Limits
+    """The largest block, grid and shared memory that a launch may ask for."""
+    target: Target
+    default_queue: Queue
+    is_host = False  # whether its pointers are the host's
+    # Whether a block that has started keeps running while later ones wait for it.
+    forward_progress = True
+
+    def __init__(self) -> None:
+        # Memory that kernels keep in a known state between launches. A failure may break that.
+        self.scratch: weakref.WeakSet[Allocation] = weakref.WeakSet()
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def warp_size(self) -> int:
+        """How many threads a warp has."""
+        return self.target.warp_size
+
+    @functools.cached_property
+    def mailbox(self) -> Mailbox:
+        return Mailbox(self)
+
+    def deliver(self) -> None:
+        """Prints what kernels printed, and raises the `KernelError` of one that failed."""
+        mailbox = self.__dict__.get("mailbox")
+        if mailbox is not None and mailbox.has_mail():
+            mailbox.deliver()
+
+    def raise_failure(self) -> None:
+        """Like `deliver`, but waits for the device only if a kernel has already failed."""
+        mailbox = self.__dict__.get("mailbox")
+        if mailbox is not None and mailbox.has_failure():
+            mailbox.deliver()
+
+    @abc.abstractmethod
+    def new_queue(self) -> Queue: ...
+
+    @abc.abstractmethod
+    def shared_with_host(self, size: int) -> tuple[np.ndarray, int]:
+        """Zeroed bytes that both sides can reach: the host's array, and the device's pointer."""
+
+    @abc.abstractmethod
+    def load(self, compiled: Compiled) -> Any:
+        """The function that `Queue.launch` takes."""
+
+    @abc.abstractmethod
+    def finish(self) -> None:
+        """Waits for every queue."""
+
+    def max_threads(self, function: Any) -> int:
+        return self.limits.max_threads
+
+    def resident_blocks(self, function: Any, threads: int, shared_bytes: int) -> int:
+        """How many blocks of a kernel one multiprocessor runs at once."""
+        return 1

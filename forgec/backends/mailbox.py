@@ -1,0 +1,124 @@
+"""How kernels talk to the host: one failure record, and a log of what they print.
+
+Threads claim space through counters in device memory, then write to memory that the host can read without
+waiting. An entry is a header, which names a kernel and one of its messages, and then that message's words.
+`forgec.intrinsics.reports` is the other end.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from forgec.errors import KernelError, explain
+from forgec.frontend.messages import CONVERSIONS, MOST_WORDS
+from forgec.tree.nodes import Field, Message
+from forgec.types.composites import Composite, Type
+from forgec.types.dtypes import to_dtype
+
+if TYPE_CHECKING:
+    from forgec.backends.device import Device, Queue
+
+# The uint64 counters in device memory. Each queue has a flag that says its waiting threads should give up.
+CLAIMED, LOG_LENGTH, FIRST_FLAG = range(3)
+FLAGS = 256
+COUNTERS = FIRST_FLAG + FLAGS
+# The uint64 words in host memory.
+FAILURE, OVERFLOWED, POSITION = range(3)
+FAILURE_WORDS = POSITION + 6
+LOG = FAILURE_WORDS + MOST_WORDS
+WORDS = LOG + 2**20
+
+_messages: list[list[Message]] = []
+_lock = threading.RLock()
+
+
+def register(messages: list[Message]) -> int:
+    """The number by which a kernel's entries will name it."""
+    with _lock:
+        _messages.append(messages)
+        return len(_messages)
+
+
+class Mailbox:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._queue = device.new_queue()
+        self._counters = self._queue.allocate(8 * COUNTERS, zeroed=True)
+        self._queue.finish()
+        memory, self._pointer = device.shared_with_host(8 * WORDS)
+        self._words = memory.view(np.uint64)
+
+    def word(self, name: str, queue: Queue) -> int:
+        """One of the device's own parameters of a launch."""
+        if name == "flag":
+            return FIRST_FLAG + queue.number % FLAGS
+        return {"counters": self._counters.pointer, "mail": self._pointer}[name]
+
+    def has_failure(self) -> bool:
+        return bool(self._words[FAILURE])
+
+    def has_mail(self) -> bool:
+        return bool(self._words[FAILURE] or self._words[LOG])
+
+    def deliver(self) -> None:
+        with _lock:
+            self._device.finish()
+            words, end, printed = self._words, LOG, []
+            while end < WORDS and words[end]:
+                text, end = _format(_message(words[end]), words, end + 1)
+                printed.append(text)
+            error = self._failure() if words[FAILURE] else None
+            overflowed = bool(words[OVERFLOWED])
+            words[:end] = 0
+            for memory in (self._counters, *(list(self._device.scratch) if error else ())):
+                self._queue.zero(memory.pointer, memory.size)
+            self._queue.finish()
+        sys.stdout.write("".join(printed))
+        if overflowed:
+            print("forgec: the print buffer filled up, and later output was dropped", file=sys.stderr)
+        if error:
+            raise error
+
+    def _failure(self) -> KernelError:
+        message = _message(self._words[FAILURE])
+        text, _ = _format(message, self._words, FAILURE_WORDS)
+        block, thread = map(position, self._words[POSITION:FAILURE_WORDS].reshape(2, 3).tolist())
+        return KernelError(explain(f"{text} (block {block}, thread {thread})", message.trace))
+
+
+def position(coordinates: list[int]) -> str:
+    return str(tuple(coordinates)) if any(coordinates[1:]) else str(coordinates[0])
+
+
+def _message(header: np.uint64) -> Message:
+    kernel, message = divmod(int(header), 2**32)
+    return _messages[kernel - 1][message]
+
+
+def _format(message: Message, words: np.ndarray, at: int) -> tuple[str, int]:
+    pieces = []
+    for part in message.parts:
+        if isinstance(part, Field):
+            count = -(-part.type.size // 8)
+            value = _decode(part.type, words[at : at + count].tobytes())
+            pieces.append(format(CONVERSIONS[part.conversion](value), part.format))
+            at += count
+        else:
+            pieces.append(part)
+    return "".join(pieces), at
+
+
+def _decode(type_: Type, data: bytes) -> Any:
+    if not isinstance(type_, Composite):
+        number = np.frombuffer(data, to_dtype(type_), count=1)[0]
+        return number.item() if type_.weak else number
+    members = [_decode(member, data[at:]) for member, at in zip(type_.members, type_.offsets, strict=True)]
+    return (
+        tuple(members)
+        if type_.cls in (tuple, np.void)
+        else type_.cls(**dict(zip(type_.names, members, strict=True)))
+    )

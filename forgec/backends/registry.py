@@ -1,0 +1,88 @@
+"""Finding devices and targets by name. A backend is imported only when it is needed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import threading
+from types import ModuleType
+
+from forgec.backends.device import Device
+from forgec.backends.target import Target
+from forgec.errors import DeviceError
+
+# The best first. Each is a folder with `find_devices()`, `find_target(name)` and `TARGETS`.
+BACKENDS = ("cuda", "cpu")
+
+_lock = threading.RLock()
+_found: dict[str, list[Device] | DeviceError] = {}
+
+
+def _backend(name: str) -> ModuleType:
+    return importlib.import_module(f"forgec.backends.{name}")
+
+
+def search(backend: str) -> list[Device] | DeviceError:
+    """A backend's devices, or why it has none."""
+    with _lock:
+        if backend not in _found:
+            try:
+                _found[backend] = _backend(backend).find_devices()
+            except DeviceError as error:
+                _found[backend] = error
+        return _found[backend]
+
+
+def devices() -> list[Device]:
+    """Every device that can run kernels here, the best first."""
+    return [device for found in map(search, BACKENDS) if isinstance(found, list) for device in found]
+
+
+def devices_in_use() -> list[Device]:
+    return [device for found in list(_found.values()) if isinstance(found, list) for device in found]
+
+
+def default_device() -> Device:
+    """The device that `FORGEC_DEVICE` names, else the first GPU, else the CPU."""
+    name = os.environ.get("FORGEC_DEVICE")
+    return _named_device(name) if name else _best_device()
+
+
+def find_device(device: Device | str | None) -> Device:
+    if device is None:
+        return default_device()
+    if not isinstance(device, Device | str):
+        raise TypeError(f"a device is one of fc.devices() or a name such as 'cuda:0', not {device!r}")
+    return _named_device(device) if isinstance(device, str) else device
+
+
+@functools.cache
+def _best_device() -> Device:
+    return next(found[0] for found in map(search, BACKENDS) if isinstance(found, list))
+
+
+@functools.cache
+def _named_device(name: str) -> Device:
+    backend, _, index = name.strip().lower().partition(":")
+    if backend not in BACKENDS or not (index or "0").isdecimal():
+        raise ValueError(
+            f"unknown device {name!r}: use one of {', '.join(BACKENDS)}, or a number as in 'cuda:1'"
+        )
+    found = search(backend)
+    if isinstance(found, DeviceError):
+        raise DeviceError(f"device {name!r} is not available: {found}")
+    if int(index or 0) >= len(found):
+        raise DeviceError(f"there is no device {name!r}, only {', '.join(map(repr, found))}")
+    return found[int(index or 0)]
+
+
+@functools.cache
+def find_target(name: str) -> Target:
+    if not isinstance(name, str):
+        raise TypeError(f"a target is a name such as 'sm_90' or 'cpu', not {name!r}")
+    for backend in BACKENDS:
+        if (target := _backend(backend).find_target(name)) is not None:
+            return target  # type: ignore[no-any-return]
+    known = "; ".join(_backend(backend).TARGETS for backend in BACKENDS)
+    raise ValueError(f"unknown target {name!r}: use {known}")

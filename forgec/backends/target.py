@@ -1,0 +1,174 @@
+"""What it takes to compile for a machine, and what compiling gives."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forgec.codegen import abi, llvm, syntax
+from forgec.codegen.writer import Writer
+from forgec.errors import CompileError
+from forgec.frontend import limits
+from forgec.frontend.builder import Options
+from forgec.tree import analysis
+from forgec.tree.nodes import Program, Space
+from forgec.tree.printer import show
+from forgec.types.scalars import Scalar
+
+
+class Limits(NamedTuple):
+    """What a launch may ask for."""
+
+    max_threads: int = 1024
+    max_block: tuple[int, int, int] = (1024, 1024, 64)
+    max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    static_shared_bytes: int = 48 * 1024
+    shared_bytes: int = 227 * 1024  # static and dynamic together
+    local_bytes: int = 512 * 1024
+
+
+class Resources(NamedTuple):
+    """What a kernel uses. Registers and spills are None where no assembler is there to say."""
+
+    registers: int | None
+    shared_bytes: int
+    spill_bytes: int | None
+    local_bytes: int | None
+    float64_lines: tuple[tuple[str, int], ...]
+
+
+class Target:
+    """The defaults suit a GPU that LLVM can emit an object file for."""
+
+    name: str
+    family: str  # selects the intrinsics' bodies
+    warp_size: int = 32
+    limits: Limits = Limits()
+    writer: type[Writer]
+    triple: str
+    processor: str = ""
+    features: str = ""
+    vectorizes: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @functools.cached_property
+    def machine(self) -> Any:
+        target = llvm.binding().Target.from_triple(self.triple)
+        return target.create_target_machine(
+            self.processor, self.features, opt=3, reloc="pic", codemodel="default"
+        )
+
+    def write(self, program: Program, options: Options, overlapping: bool) -> str:
+        return self.writer(program, options, overlapping).module()
+
+    def constraints(self, type_: Scalar) -> tuple[str, ...]:
+        """The inline assembly constraints that can hold a type."""
+        return ()
+
+    def libraries(self, text: str) -> list[bytes]:
+        """The bitcode that a module needs linked in."""
+        return []
+
+    def optimization_level(self, program: Program) -> int:
+        return 3
+
+    def emit(self, module: Any) -> bytes:
+        """What the device loads."""
+        return bytes(self.machine.emit_object(module))
+
+    def assembly(self, compiled: Compiled) -> str:
+        return str(self.machine.emit_assembly(compiled._optimized()))
+
+    def measure(self, compiled: Compiled) -> tuple[int | None, int | None, int | None]:
+        """Registers, spilled bytes and local bytes, for each thread."""
+        return None, None, analysis.allocated_bytes(compiled._program, Space.LOCAL)
+
+
+class Compiled:
+    """One kernel, compiled for one set of argument types and one target."""
+
+    def __init__(self, program: Program, target: Target, options: Options, overlapping: bool) -> None:
+        self._program = program
+        self._target = target
+        self._shared_bytes = analysis.allocated_bytes(program, Space.SHARED)
+        self._check_size()
+        with limits.deep_recursion():
+            self.llvm_unoptimized = target.write(program, options, overlapping)
+            """The LLVM IR as forgec wrote it."""
+        self._symbol = syntax.symbol(program.name)
+
+    def __repr__(self) -> str:
+        return f"<{self._program.name}, compiled for {self.target}>"
+
+    @property
+    def target(self) -> str:
+        """The name of the target."""
+        return self._target.name
+
+    @property
+    def tree(self) -> str:
+        """The typed tree, as text for people to read."""
+        with limits.deep_recursion():
+            return show(self._program)
+
+    @functools.cached_property
+    def llvm(self) -> str:
+        """The LLVM IR after optimisation."""
+        return str(self._optimized())
+
+    @functools.cached_property
+    def asm(self) -> str:
+        """The target's assembly."""
+        return self._target.assembly(self)
+
+    @property
+    def ptx(self) -> str:
+        """The PTX, for an NVIDIA target."""
+        if self._target.family != "cuda":
+            raise ValueError(f"code for {self.target} has no PTX: use `.asm`, or compile with target='sm_90'")
+        return self.asm
+
+    @functools.cached_property
+    def resources(self) -> Resources:
+        """Registers, shared bytes, spills, and the source lines that compute in float64."""
+        registers, spills, local = self._target.measure(self)
+        return Resources(registers, self._shared_bytes, spills, local, analysis.float64_lines(self._program))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes LLVM IR to a `.ll` file, the object code to a `.o` or `.spv`, and assembly to any other."""
+        path = Path(path)
+        if path.suffix in (".o", ".spv"):
+            path.write_bytes(self._binary)
+        else:
+            path.write_text(self.llvm if path.suffix == ".ll" else self.asm, encoding="utf-8")
+
+    @functools.cached_property
+    def _binary(self) -> bytes:
+        return self._target.emit(self._optimized())
+
+    def _optimized(self) -> Any:
+        """A new module each time, because emitting code changes it."""
+        target, text = self._target, self.llvm_unoptimized
+        module = llvm.parse(text, target.machine, target.libraries(text), self._symbol)
+        llvm.optimize(module, target.machine, target.optimization_level(self._program), target.vectorizes)
+        return module
+
+    def _check_size(self) -> None:
+        program, most = self._program, self._target.limits
+        for what, size, limit, hint in (
+            ("static shared memory", self._shared_bytes, most.static_shared_bytes, "use `fc.dynamic_shared`"),
+            (
+                "local memory",
+                analysis.allocated_bytes(program, Space.LOCAL),
+                most.local_bytes,
+                "pass an array",
+            ),
+            ("arguments", abi.layout(program).size, abi.MOST_BYTES, "pass an array in place of a long tuple"),
+        ):
+            if size > limit:
+                message = f"{program.name} needs {size:,} bytes of {what}, and {self.target} allows {limit:,}"
+                raise CompileError(message, hint, program.trace)

@@ -1,0 +1,50 @@
+"""The calls into LLVM: parsing, linking and optimising."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from forgec.errors import InternalError
+
+
+@functools.cache
+def binding() -> Any:
+    """llvmlite, loaded on first use."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    # Pointers into NVIDIA's shared memory take one register, not two.
+    llvm.set_option("forgec", "--nvptx-short-ptr")
+    return llvm
+
+
+def parse(text: str, machine: Any, libraries: list[bytes], entry: str) -> Any:
+    """A module with the bitcode `libraries` linked in. Of their functions, only what it calls will stay."""
+    llvm = binding()
+    context = llvm.create_context()
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    try:
+        module = llvm.parse_assembly(header + text, context)
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"LLVM rejects the generated code: {error}") from None
+    for bitcode in libraries:
+        library = llvm.parse_bitcode(bitcode, context)
+        library.triple, library.data_layout = module.triple, module.data_layout
+        module.link_in(library)
+    if libraries:
+        for function in module.functions:
+            if not function.is_declaration and function.name != entry:
+                function.linkage = "internal"
+    return module
+
+
+def optimize(module: Any, machine: Any, level: int, vectorize: bool) -> None:
+    llvm = binding()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorize
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
