@@ -1,0 +1,53 @@
+"""forgec compiles a typed subset of Python to GPU and CPU code.
+
+The public names are those in `__all__` here, in `forgec.intrinsics` and in `forgec.stdlib`.
+"""
+
+from forgec import intrinsics, stdlib
+from forgec.backends.device import Device
+from forgec.backends.registry import default_device, devices
+from forgec.backends.target import Compiled
+from forgec.errors import CompileError, DeviceError, InternalError, KernelError
+from forgec.intrinsics import *  # noqa: F403
+from forgec.runtime.checking import checked
+from forgec.runtime.kernel import Kernel, from_source, kernel
+from forgec.runtime.streams import Event, Graph, Stream, synchronize
+from forgec.stdlib.array import Array
+from forgec.stdlib.creation import arange, asarray, empty, full, ones, scratch, to_device, zeros
+from forgec.types.composites import Const
+from forgec.types.dtypes import dtype
+from forgec.version import VERSION
+
+__version__ = VERSION
+__all__ = [
+    "Array",
+    "CompileError",
+    "Compiled",
+    "Const",
+    "Device",
+    "DeviceError",
+    "Event",
+    "Graph",
+    "InternalError",
+    "Kernel",
+    "KernelError",
+    "Stream",
+    "arange",
+    "asarray",
+    "checked",
+    "default_device",
+    "devices",
+    "dtype",
+    "empty",
+    "from_source",
+    "full",
+    "intrinsics",
+    "kernel",
+    "ones",
+    "scratch",
+    "stdlib",
+    "synchronize",
+    "to_device",
+    "zeros",
+    *intrinsics.__all__,
+]

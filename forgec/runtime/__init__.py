@@ -1,0 +1,1 @@
+"""Kernels as Python objects: their arguments, their compiled variants, and the streams that they run on."""

@@ -1,0 +1,24 @@
+"""Whether kernels are compiled with checks."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import os
+from collections.abc import Iterator
+
+_checked = contextvars.ContextVar(
+    "forgec checked", default=os.environ.get("FORGEC_CHECK", "") not in ("", "0")
+)
+
+is_checked = _checked.get
+
+
+@contextlib.contextmanager
+def checked(enabled: bool = True) -> Iterator[None]:
+    """Inside this block, launches check bounds and promises. `FORGEC_CHECK=1` does so everywhere."""
+    token = _checked.set(enabled)
+    try:
+        yield
+    finally:
+        _checked.reset(token)

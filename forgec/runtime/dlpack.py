@@ -1,0 +1,81 @@
+"""Reading DLPack capsules."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from forgec.backends.device import Device, Queue
+from forgec.runtime.views import View, contiguous_strides
+
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+_READ_ONLY = 1
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_BFLOAT = 4
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def view_of(array: Any, device: Device, queue: Queue | None) -> View:
+    """Borrows an array's memory. The capsule is never consumed, so dropping it releases the memory."""
+    stream = {} if queue is None else {"stream": queue.handle or 1}
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0), **stream)
+    except TypeError:
+        capsule = array.__dlpack__(**stream)
+    name = _capsule_name(capsule)
+    address, writable = _capsule_pointer(capsule, name), True
+    if name == b"dltensor_versioned":
+        managed = _VersionedTensor.from_address(address)
+        tensor, writable = managed.tensor, not managed.flags & _READ_ONLY
+    else:
+        tensor = _Tensor.from_address(address)
+    dtype = _dtype(tensor)
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    strides = contiguous_strides(shape, dtype.itemsize)
+    if tensor.strides and shape:
+        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+    return View(
+        device, (tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule, writable, queue
+    )
+
+
+def _dtype(tensor: _Tensor) -> np.dtype:
+    if (tensor.code, tensor.bits, tensor.lanes) == (_BFLOAT, 16, 1):
+        return np.dtype(ml_dtypes.bfloat16)
+    if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8:
+        raise TypeError(f"elements of DLPack type {tensor.code} with {tensor.bits} bits are not supported")
+    return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")

@@ -1,0 +1,60 @@
+"""The sizes of a launch: reading them, checking them, and choosing them for `forall`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from forgec.backends.device import Device, Dim3
+
+_FORALL_THREADS = 256
+
+
+def as_dim3(size: Any, role: str) -> Dim3:
+    try:
+        extents = tuple(map(operator.index, size if isinstance(size, tuple | list) else (size,)))
+    except TypeError:
+        raise TypeError(f"{role} must be an int or a tuple of up to three ints, not {size!r}") from None
+    if not 1 <= len(extents) <= 3:
+        raise ValueError(f"{role} has one to three dimensions, not {len(extents)}")
+    if min(extents) < 0:
+        raise ValueError(f"{role} cannot be negative: {size!r}")
+    return (*extents, 1, 1)[:3]  # type: ignore[return-value]
+
+
+def check(device: Device, grid: Dim3, block: Dim3, most_threads: int, shared_bytes: int) -> None:
+    limits = device.limits
+    threads = math.prod(block)
+    if not 0 < threads <= most_threads:
+        owner = device if most_threads == limits.max_threads else "this kernel"
+        raise ValueError(
+            f"a block of {threads:,} threads is impossible: {owner} allows 1 to {most_threads:,}"
+        )
+    for role, extents, most in (("block", block, limits.max_block), ("grid", grid, limits.max_grid)):
+        if any(map(operator.gt, extents, most)):
+            raise ValueError(f"the {role} {extents} is too large: {device} allows up to {most}")
+    if shared_bytes > limits.shared_bytes:
+        raise ValueError(
+            f"the launch needs {shared_bytes:,} bytes of shared memory, and {device} allows {limits.shared_bytes:,}"
+        )
+
+
+def cover(device: Device, shape: Dim3, most_threads: int) -> tuple[Dim3, Dim3]:
+    """A grid and a block with a thread for every point of `shape`. Warps lie along the first axis."""
+    limits = device.limits
+    block = [1, 1, 1]
+
+    def grow(axis: int, most: int, budget: int) -> None:
+        while block[axis] < min(most, shape[axis], limits.max_block[axis]) and 2 * math.prod(block) <= budget:
+            block[axis] *= 2
+
+    for axis in (2, 1):
+        grow(axis, -(-shape[axis] // limits.max_grid[axis]), most_threads)
+    budget = min(_FORALL_THREADS, most_threads)
+    for axis, most in ((0, device.warp_size), (1, 8), (2, 8), (0, budget), (1, budget), (2, budget)):
+        grow(axis, most, budget)
+    if shape[1:] == (1, 1):
+        block[0] = max(block[0], min(device.warp_size, most_threads))
+    grid = tuple(-(-extent // threads) for extent, threads in zip(shape, block, strict=True))
+    return grid, tuple(block)  # type: ignore[return-value]

@@ -1,0 +1,257 @@
+"""`@fc.kernel`: from a call's arguments to the compiled code that fits them, and on to the device."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import linecache
+import operator
+import textwrap
+from collections.abc import Callable, Hashable
+from types import FunctionType
+from typing import Any, NamedTuple, overload
+
+from forgec.backends.device import Device, Dim3
+from forgec.backends.registry import default_device, find_target
+from forgec.backends.target import Compiled, Target
+from forgec.errors import CompileError, Location
+from forgec.frontend import kernels, registry, source
+from forgec.frontend.arguments import flatten
+from forgec.frontend.builder import Options
+from forgec.frontend.captures import History
+from forgec.runtime import geometry
+from forgec.runtime.checking import is_checked
+from forgec.runtime.foreign import adopt
+from forgec.runtime.specializations import Specialization
+from forgec.runtime.streams import Stream, current_queue, queue_of
+from forgec.runtime.views import View
+from forgec.types.composites import is_const, resolve_annotation
+
+MATH_MODES = ("default", "strict", "fast")
+# The variants of one signature that differ only in captured values. The least recently used goes first.
+_MOST_VARIANTS = 64
+
+
+class Sizes(NamedTuple):
+    """Without a block, `grid` is the shape that `forall` has to cover."""
+
+    grid: Dim3
+    block: Dim3 | None
+    stream: Any = None
+    shared_bytes: int = 0
+
+
+class Kernel:
+    """A function that runs once for each thread of a grid. `@fc.kernel` makes one."""
+
+    def __init__(self, function: Any, options: Options) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"a kernel is made from a Python function, not {function!r}")
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._options = options
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        parameters = self._signature.parameters.values()
+        self._positional = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+        self._plain = len(self._positional) == len(parameters)
+        self._const = {
+            p.name for p in parameters if is_const(resolve_annotation(p.annotation, function.__globals__))
+        }
+        self._variants: dict[Hashable, list[Specialization]] = {}
+        self._history: History = {}
+        if not source.in_library(function):
+            source.remember_file(function)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._function.__qualname__}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        name = self._function.__name__
+        raise TypeError(
+            f"a kernel needs launch sizes: call {name}[grid, block](...) or {name}.forall(n)(...)"
+        )
+
+    def __getitem__(self, sizes: tuple[Any, ...]) -> Callable[..., None]:
+        """`kernel[grid, block]`, with optionally a stream and bytes of dynamic shared memory."""
+        if not isinstance(sizes, tuple) or not 2 <= len(sizes) <= 4:
+            raise TypeError(
+                "launch as kernel[grid, block], then optionally a stream and dynamic shared bytes"
+            )
+        grid, block, stream, shared = (*sizes, *(None, 0)[len(sizes) - 2 :])
+        grid, block = geometry.as_dim3(grid, "the grid"), geometry.as_dim3(block, "the block")
+        return functools.partial(self._launch, Sizes(grid, block, stream, _byte_count(shared)))
+
+    def forall(
+        self, shape: int | tuple[int, ...], stream: Any = None, shared_bytes: int = 0
+    ) -> Callable[..., None]:
+        """A launch with enough threads for `global_idx(k)` to cover `shape[k]`. The kernel guards its edge."""
+        sizes = Sizes(geometry.as_dim3(shape, "the shape"), None, stream, _byte_count(shared_bytes))
+        return functools.partial(self._launch, sizes)
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+        """Compiles for arguments like these, without running. By default, for the device of the arrays."""
+        call = self._bind(args, kwargs)
+        if target is None:
+            _, variant, values = self._resolve(call, None)
+        else:
+            variant, values = self._specialize(call, find_target(target))
+        return variant.compiled(overlapping=False)
+
+    def occupancy(
+        self, block: int | tuple[int, ...], /, *args: Any, shared_bytes: int = 0, **kwargs: Any
+    ) -> int:
+        """How many blocks of this size one multiprocessor holds at once, for arguments like these."""
+        device, variant, values = self._resolve(self._bind(args, kwargs), None)
+        x, y, z = geometry.as_dim3(block, "the block")
+        function = variant.loaded(device, variant.overlapping(values))
+        return device.resident_blocks(function, x * y * z, _byte_count(shared_bytes))
+
+    def with_options(self, **options: Any) -> Kernel:
+        """The same function as a new kernel, with some of `fc.kernel`'s options changed."""
+        return Kernel(self._function, _options(self._options._replace(**options)))
+
+    def _launch(self, sizes: Sizes, /, *args: Any, **kwargs: Any) -> None:
+        grid, block, stream, shared_bytes = sizes
+        device, variant, values = self._resolve(self._bind(args, kwargs), stream)
+        overlapping = variant.overlapping(values)
+        function = variant.loaded(device, overlapping)
+        most_threads = min(
+            self._options.max_threads or device.limits.max_threads, device.max_threads(function)
+        )
+        if block is None:
+            grid, block = geometry.cover(device, grid, most_threads)
+        geometry.check(
+            device, grid, block, most_threads, variant.compiled(overlapping)._shared_bytes + shared_bytes
+        )
+        views = variant.views(values)
+        for view, (_, buffer) in zip(views, variant.arrays, strict=True):
+            if buffer.written and not view.writable:
+                raise ValueError(f"`{buffer.name}` is read-only, and {variant.program.name} writes to it")
+        queue = current_queue(device, views) if stream is None else queue_of(stream, device)
+        device.raise_failure()
+        if 0 in grid:
+            return
+        for view, (_, buffer) in zip(views, variant.arrays, strict=True):
+            view.order(queue, buffer.written)
+        queue.launch(function, grid, block, shared_bytes, variant.pack(values, queue, shared_bytes))
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> kernels.Call:
+        named: Any = zip(self._positional, args, strict=False)
+        if kwargs or not self._plain or len(args) != len(self._positional):
+            try:
+                named = self._signature.bind(*args, **kwargs).arguments.items()
+            except TypeError as error:
+                raise TypeError(f"{self._function.__name__}{self._parameter_names()}: {error}") from None
+        leaves: list[Any] = [self._function]
+        signature = []
+        for name, value in named:
+            try:
+                signature.append((name, flatten(value, name in self._const, adopt, leaves)))
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"argument `{name}` of {self._function.__name__}: {error}") from None
+        return kernels.Call(tuple(signature), leaves, adopt)
+
+    def _parameter_names(self) -> str:
+        return f"({', '.join(self._signature.parameters)})"
+
+    def _resolve(self, call: kernels.Call, stream: Any) -> tuple[Device, Specialization, list[Any]]:
+        """Work runs where its arrays live, and those may be captured ones, which only lowering finds."""
+        device = next((leaf.device for leaf in call.leaves if isinstance(leaf, View)), None)
+        device = device or (stream.device if isinstance(stream, Stream) else default_device())
+        variant, values = self._specialize(call, device.target)
+        views = variant.views(values)
+        for view, (_, buffer) in zip(views, variant.arrays, strict=True):
+            if view.device is not views[0].device:
+                raise ValueError(
+                    f"`{buffer.name}` is on {view.device}, but `{variant.arrays[0][1].name}` is on "
+                    f"{views[0].device}: copy it there with fc.to_device"
+                )
+        if views and views[0].device is not device:
+            device = views[0].device
+            variant, values = self._specialize(call, device.target)
+        return device, variant, values
+
+    def _specialize(self, call: kernels.Call, target: Target) -> tuple[Specialization, list[Any]]:
+        checked = is_checked()
+        key = call.signature, target, checked, self._function.__code__, registry.generation
+        variants = self._variants.get(key, [])
+        for variant in variants:
+            values = variant.captures.replay(call.leaves)
+            if values is not None:
+                if variant is not variants[0]:
+                    self._variants[key] = [variant, *(other for other in variants if other is not variant)]
+                return variant, values
+        options = self._options._replace(checked=checked)
+        program, captures = kernels.lower(call, target, options, self._history)
+        variant = Specialization(program, captures, target, options)
+        values = captures.replay(call.leaves)
+        if values is None:
+            message = "a value that this kernel reads from the host is different each time that it is read"
+            raise CompileError(message, "pass it as an argument", program.trace)
+        self._variants[key] = [variant, *variants[: _MOST_VARIANTS - 1]]
+        return variant, values
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *, math: str = ..., max_threads: int | None = ..., min_blocks: int | None = ..., lineinfo: bool = ...
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    math: str = "default",
+    max_threads: int | None = None,
+    min_blocks: int | None = None,
+    lineinfo: bool = False,
+) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
+    """Makes a function a kernel. It is compiled when it is first launched with each set of argument types.
+
+    `math` is "default", "strict" or "fast". `max_threads` is the largest block that it will be launched
+    with, and `min_blocks` how many such blocks should fit on a multiprocessor: both steer how many
+    registers it gets. `lineinfo` lets profilers show Python lines.
+    """
+    options = _options(Options(math, max_threads, min_blocks, bool(lineinfo)))
+    return functools.partial(Kernel, options=options) if function is None else Kernel(function, options)
+
+
+def from_source(text: str, name: str, **options: Any) -> Kernel:
+    """Runs `text` as a module, and gives its function `name` as a kernel. `options` are `fc.kernel`'s."""
+    text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    file = f"<source {hash(text) & 0xFFFFFFFF:08x}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    source.remember_text(file, text)
+    try:
+        code = compile(text, file, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        line, column = (error.text or "").rstrip("\n"), (error.offset or 1) - 1
+        raise CompileError(
+            error.msg, None, [Location(file, error.lineno or 1, name, line, column, column, False)]
+        ) from None
+    namespace: dict[str, Any] = {"__name__": file}
+    exec("import math, operator, numpy as np, forgec, forgec as fc", namespace)
+    exec(code, namespace)
+    if name not in namespace:
+        raise ValueError(f"the source defines no `{name}`")
+    found = namespace[name]
+    if isinstance(found, Kernel):
+        return found.with_options(**options) if options else found
+    return kernel(**options)(found)
+
+
+def _options(options: Options) -> Options:
+    if options.math not in MATH_MODES:
+        raise ValueError(f"math must be one of {', '.join(MATH_MODES)}, not {options.math!r}")
+    for name, most in (("max_threads", 1024), ("min_blocks", 32)):
+        value = getattr(options, name)
+        if value is not None and not 1 <= operator.index(value) <= most:
+            raise ValueError(f"{name} must be from 1 to {most}, not {value}")
+    return options
+
+
+def _byte_count(size: Any) -> int:
+    if operator.index(size) < 0:
+        raise ValueError(f"dynamic shared bytes cannot be negative: {size}")
+    return operator.index(size)

@@ -1,0 +1,26 @@
+"""Memory that keeps its contents from one launch to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from forgec.backends.device import Queue
+from forgec.runtime.views import View
+
+_LEAST_BYTES = 4096
+
+
+def scratch_view(queue: Queue, name: Hashable, count: int, dtype: np.dtype) -> View:
+    """`count` elements that belong to `queue`, or to the graph that it is capturing."""
+    recording = queue.active_recording()
+    owned = (recording or queue).scratch
+    size = count * dtype.itemsize
+    memory = owned.get(name)
+    if memory is None or memory.size < size:
+        # Growing by a quarter at least keeps a run of ever larger calls from allocating each time.
+        size = max(size, _LEAST_BYTES, memory.size * 5 // 4 if memory else 0)
+        memory = owned[name] = queue.allocate(size, zeroed=True)
+        queue.device.scratch.add(memory)
+    return View(queue.device, memory.pointer, (count,), (dtype.itemsize,), dtype, memory)

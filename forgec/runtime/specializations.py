@@ -1,0 +1,86 @@
+"""A kernel lowered for one signature and target, and how a launch's values become its parameters."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from forgec.backends import mailbox
+from forgec.backends.device import Device, Queue
+from forgec.backends.target import Compiled, Target
+from forgec.codegen import abi
+from forgec.frontend.builder import Options
+from forgec.frontend.captures import Captures
+from forgec.frontend.conversions import host_converter
+from forgec.runtime.views import View
+from forgec.tree.nodes import Buffer, Parameter, Program
+
+Getter = Callable[[list[Any], Queue, int], Any]
+
+
+class Specialization:
+    def __init__(self, program: Program, captures: Captures, target: Target, options: Options) -> None:
+        self.program = program
+        self.captures = captures
+        self.target = target
+        self.options = options
+        self.arrays: list[tuple[int, Buffer]] = [
+            (p.slot, p.buffer) for p in program.parameters if p.buffer and p.slot is not None
+        ]
+        self._risky_pairs = [
+            (first, second)
+            for (first, a), (second, b) in itertools.combinations(self.arrays, 2)
+            if a.written or b.written
+        ]
+        self._number = mailbox.register(program.messages) if program.messages else 0
+        self._layout = abi.layout(program)
+        self._getters = [self._getter(parameter) for parameter in program.parameters]
+        self._compiled: dict[bool, Compiled] = {}
+        self._loaded: dict[tuple[Device, bool], Any] = {}
+
+    def overlapping(self, values: list[Any]) -> bool:
+        """Whether an array that the kernel writes overlaps another."""
+        return any(values[first].overlaps(values[second]) for first, second in self._risky_pairs)
+
+    def compiled(self, overlapping: bool) -> Compiled:
+        if overlapping not in self._compiled:
+            self._compiled[overlapping] = Compiled(self.program, self.target, self.options, overlapping)
+        return self._compiled[overlapping]
+
+    def loaded(self, device: Device, overlapping: bool) -> Any:
+        key = device, overlapping
+        if key not in self._loaded:
+            self._loaded.setdefault(key, device.load(self.compiled(overlapping)))
+        return self._loaded[key]
+
+    def views(self, values: list[Any]) -> list[View]:
+        return [values[slot] for slot, _ in self.arrays]
+
+    def pack(self, values: list[Any], queue: Queue, shared_bytes: int) -> bytes:
+        return self._layout.pack(*[get(values, queue, shared_bytes) for get in self._getters])
+
+    def _getter(self, parameter: Parameter) -> Getter:
+        slot, part, axis = parameter.slot, parameter.part, parameter.axis
+        if part == "shared_bytes":
+            return lambda values, queue, shared: shared
+        if slot is None:
+            number = self._number
+            return lambda values, queue, shared: (
+                number if part == "kernel" else queue.device.mailbox.word(part, queue)
+            )
+        if part in ("shape", "strides"):
+            return lambda values, queue, shared: getattr(values[slot], part)[axis]
+        if part == "pointer":
+            return lambda values, queue, shared: values[slot].pointer
+        type_ = parameter.value.type
+        take = operator.attrgetter("real" if part == "number" else part)
+        if type_.kind != "f":
+            return lambda values, queue, shared: int(values[slot])
+        convert = host_converter(type_)
+        if type_.size == 2:
+            return lambda values, queue, shared: convert(values[slot]).view(np.uint16)
+        return lambda values, queue, shared: convert(take(values[slot]))

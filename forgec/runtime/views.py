@@ -1,0 +1,124 @@
+"""The one form in which the runtime sees any library's array."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from forgec.backends.device import Allocation, Device, Queue
+from forgec.types.arrays import array_type
+from forgec.types.dtypes import from_dtype
+
+Shape = tuple[int, ...]
+
+
+class View:
+    """A strided window on a device's memory. It never changes."""
+
+    __slots__ = (
+        "__weakref__",
+        "array_type",
+        "device",
+        "dtype",
+        "owner",
+        "pointer",
+        "queue",
+        "shape",
+        "strides",
+        "writable",
+    )
+
+    def __init__(
+        self,
+        device: Device,
+        pointer: int,
+        shape: Shape,
+        strides: Shape,
+        dtype: np.dtype,
+        owner: object,
+        writable: bool = True,
+        queue: Queue | None = None,
+    ) -> None:
+        self.device = device
+        self.pointer = pointer
+        self.shape = shape
+        self.strides = strides  # in bytes
+        self.dtype = dtype
+        self.owner = owner  # keeps the memory alive; an Allocation if the memory is forgec's
+        self.writable = writable
+        self.queue = queue  # where another library orders its work on this memory
+        self.array_type = array_type(from_dtype(dtype), pointer, shape, strides)
+
+    @classmethod
+    def allocate(cls, queue: Queue, shape: Shape, dtype: np.dtype) -> Self:
+        memory = queue.allocate(math.prod(shape) * dtype.itemsize)
+        return cls(
+            queue.device, memory.pointer, shape, contiguous_strides(shape, dtype.itemsize), dtype, memory
+        )
+
+    @classmethod
+    def of(cls, view: View) -> Self:
+        return cls(
+            view.device,
+            view.pointer,
+            view.shape,
+            view.strides,
+            view.dtype,
+            view.owner,
+            view.writable,
+            view.queue,
+        )
+
+    def window(self, shape: Shape, strides: Shape, offset: int = 0, dtype: np.dtype | None = None) -> Self:
+        """Another view of the same memory."""
+        dtype = self.dtype if dtype is None else dtype
+        pointer = self.pointer + offset
+        return type(self)(self.device, pointer, shape, strides, dtype, self.owner, self.writable, self.queue)
+
+    def extent(self) -> tuple[int, int]:
+        """The first address that it covers, and the one past its last."""
+        low, high = self.pointer, self.pointer + self.dtype.itemsize
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if length == 0:
+                return self.pointer, self.pointer
+            if stride < 0:
+                low += stride * (length - 1)
+            else:
+                high += stride * (length - 1)
+        return low, high
+
+    def overlaps(self, other: View) -> bool:
+        """Whether the two ranges of addresses meet. Interleaved views count too."""
+        (low, high), (other_low, other_high) = self.extent(), other.extent()
+        return max(low, other_low) < min(high, other_high) and self.device is other.device
+
+    def order(self, queue: Queue, writes: bool) -> None:
+        """Makes `queue` wait for earlier work on this memory."""
+        if isinstance(self.owner, Allocation):
+            self.owner.order(queue, writes)
+        elif queue.recording is not None:
+            queue.recording.owners.append(self.owner)
+        elif self.queue is not None:
+            queue.wait_for(self.queue)
+
+    def on_host(self) -> np.ndarray:
+        """A NumPy array over the same memory, which has to be the host's."""
+        low, high = self.extent()
+        memory: Any = (ctypes.c_uint8 * (high - low)).from_address(low) if high > low else bytearray()
+        if high > low:
+            memory.owner = self.owner
+        strides = self.strides if high > low else None
+        array = np.ndarray(self.shape, self.dtype, memory, self.pointer - low, strides)
+        array.flags.writeable = self.writable
+        return array
+
+
+def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
+    strides = []
+    for length in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= max(length, 1)
+    return tuple(reversed(strides))

@@ -1,0 +1,133 @@
+"""What a thread can do beyond Python: find its position, share memory, and work with other threads.
+
+Each intrinsic is declared once, in its family's file. A folder for each backend overrides the few word-sized
+primitives beneath them.
+"""
+
+from forgec.frontend.registry import compile_time, override
+from forgec.intrinsics import cpu, cuda, halves, numbers  # noqa: F401
+from forgec.intrinsics.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_sub,
+    atomic_xor,
+)
+from forgec.intrinsics.bits import (
+    bit_reverse,
+    bitcast,
+    clock,
+    fma,
+    leading_zeros,
+    mul_hi,
+    popcount,
+    rsqrt,
+    trailing_zeros,
+)
+from forgec.intrinsics.inline_assembly import asm
+from forgec.intrinsics.memory import dynamic_shared, local_array, shared_array
+from forgec.intrinsics.meta import assume, is_constant, sizeof, static_assert, typeof, unroll, zero_of
+from forgec.intrinsics.ordering import barrier, barrier_all, barrier_any, barrier_count, fence
+from forgec.intrinsics.position import (
+    block_dim,
+    block_idx,
+    block_size,
+    global_dim,
+    global_idx,
+    grid_dim,
+    lane_idx,
+    thread_idx,
+    thread_rank,
+    warp_idx,
+    warp_size,
+)
+from forgec.intrinsics.reports import spin
+from forgec.intrinsics.vectors import async_commit, async_copy, async_wait, vload, vstore
+from forgec.intrinsics.warp import (
+    active_mask,
+    ballot,
+    lanemask_lt,
+    match_any,
+    shuffle,
+    shuffle_down,
+    shuffle_up,
+    shuffle_xor,
+    warp_all,
+    warp_any,
+    warp_barrier,
+)
+
+__all__ = [
+    "active_mask",
+    "asm",
+    "assume",
+    "async_commit",
+    "async_copy",
+    "async_wait",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
+    "atomic_load",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_store",
+    "atomic_sub",
+    "atomic_xor",
+    "ballot",
+    "barrier",
+    "barrier_all",
+    "barrier_any",
+    "barrier_count",
+    "bit_reverse",
+    "bitcast",
+    "block_dim",
+    "block_idx",
+    "block_size",
+    "clock",
+    "compile_time",
+    "dynamic_shared",
+    "fence",
+    "fma",
+    "global_dim",
+    "global_idx",
+    "grid_dim",
+    "is_constant",
+    "lane_idx",
+    "lanemask_lt",
+    "leading_zeros",
+    "local_array",
+    "match_any",
+    "mul_hi",
+    "override",
+    "popcount",
+    "rsqrt",
+    "shared_array",
+    "shuffle",
+    "shuffle_down",
+    "shuffle_up",
+    "shuffle_xor",
+    "sizeof",
+    "spin",
+    "static_assert",
+    "thread_idx",
+    "thread_rank",
+    "trailing_zeros",
+    "typeof",
+    "unroll",
+    "vload",
+    "vstore",
+    "warp_all",
+    "warp_any",
+    "warp_barrier",
+    "warp_idx",
+    "warp_size",
+    "zero_of",
+]

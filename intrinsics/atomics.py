@@ -1,0 +1,149 @@
+"""Atomic operations on an element of a global or shared array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend.builder import Builder
+from forgec.frontend.lowlevel import llvm_atomic, place_of, pointer_to, reinterpret
+from forgec.frontend.registry import macro
+from forgec.frontend.values import Item, Static, pack
+from forgec.intrinsics.meta import typeof
+from forgec.intrinsics.ordering import ORDERS, check_ordering
+from forgec.tree.nodes import Space
+from forgec.types.scalars import Scalar, sized
+
+
+def atomic_load(x: Any, i: Any, *, order: str = "acquire", scope: str = "device") -> Any:
+    """Reads `x[i]` in one piece."""
+    check_ordering(order, scope, ("relaxed", "acquire", "seq_cst"))
+    element, bits = _types(x, i, "load")
+    return reinterpret(load_word(pointer_to(x, i, "atomic read"), bits, order, scope), element)
+
+
+def atomic_store(x: Any, i: Any, value: Any, *, order: str = "release", scope: str = "device") -> None:
+    """Writes `x[i]` in one piece."""
+    check_ordering(order, scope, ("relaxed", "release", "seq_cst"))
+    element, bits = _types(x, i, "store")
+    store_word(pointer_to(x, i, "atomic write"), reinterpret(element(value), bits), order, scope)
+
+
+def atomic_add(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] += value`. Gives the old value, as all of these do."""
+    return _update("add", x, i, value, order, scope)
+
+
+def atomic_sub(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] -= value`."""
+    return _update("add", x, i, -_types(x, i, "sub")[0](value), order, scope)
+
+
+def atomic_min(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] = np.minimum(x[i], value)`."""
+    return _update("min", x, i, value, order, scope)
+
+
+def atomic_max(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] = np.maximum(x[i], value)`."""
+    return _update("max", x, i, value, order, scope)
+
+
+def atomic_and(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] &= value`."""
+    return _update("and", x, i, value, order, scope)
+
+
+def atomic_or(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] |= value`."""
+    return _update("or", x, i, value, order, scope)
+
+
+def atomic_xor(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] ^= value`."""
+    return _update("xor", x, i, value, order, scope)
+
+
+def atomic_exchange(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] = value`."""
+    check_ordering(order, scope, ORDERS)
+    element, bits = _types(x, i, "exchange")
+    pointer = pointer_to(x, i, "atomic write")
+    return reinterpret(
+        update_word("exchange", pointer, reinterpret(element(value), bits), order, scope), element
+    )
+
+
+def atomic_cas(
+    x: Any, i: Any, expected: Any, new: Any, *, order: str = "relaxed", scope: str = "device"
+) -> Any:
+    """`x[i] = new`, if `x[i]` has the bits of `expected`."""
+    check_ordering(order, scope, ORDERS)
+    element, bits = _types(x, i, "cas")
+    expected, new = reinterpret(element(expected), bits), reinterpret(element(new), bits)
+    return reinterpret(swap_word(pointer_to(x, i, "atomic write"), expected, new, order, scope), element)
+
+
+# A backend overrides these where LLVM's own instructions will not do.
+
+
+def load_word(pointer: Any, bits: Any, order: str, scope: str) -> Any:
+    return llvm_atomic("load", order, scope, bits, pointer)
+
+
+def store_word(pointer: Any, word: Any, order: str, scope: str) -> None:
+    llvm_atomic("store", order, scope, None, pointer, word)
+
+
+def swap_word(pointer: Any, expected: Any, new: Any, order: str, scope: str) -> Any:
+    return llvm_atomic("cas", order, scope, typeof(new), pointer, expected, new)
+
+
+def update_word(operation: str, pointer: Any, value: Any, order: str, scope: str) -> Any:
+    return llvm_atomic(operation, order, scope, typeof(value), pointer, value)
+
+
+def has_update(operation: str, value: Any) -> bool:
+    """Whether `update_word` takes this. Anything else becomes a loop around `swap_word`."""
+    return isinstance(value, np.integer)
+
+
+def _update(operation: str, x: Any, i: Any, value: Any, order: str, scope: str) -> Any:
+    check_ordering(order, scope, ORDERS)
+    element, bits = _types(x, i, operation)
+    pointer, value = pointer_to(x, i, "atomic write"), element(value)
+    if has_update(operation, value):
+        return update_word(operation, pointer, value, order, scope)
+    seen = load_word(pointer, bits, "relaxed", scope)
+    while True:
+        old = reinterpret(seen, element)
+        new = old + value if operation == "add" else _extreme(operation, old, value)
+        expected, seen = seen, swap_word(pointer, seen, reinterpret(new, bits), order, scope)
+        if seen == expected:
+            return old
+
+
+def _extreme(operation: str, old: Any, value: Any) -> Any:
+    wins = value < old if operation == "min" else value > old
+    return value if wins or value != value else old
+
+
+@macro
+def _types(b: Builder, x: Item, i: Item, operation: Item) -> Item:
+    """The element's type and the unsigned type of its size, if the operation applies."""
+    place, name = place_of(b, x, i), operation.value
+    element = place.type
+    kinds = "iu" if name in ("and", "or", "xor") else "iuf"
+    half = isinstance(element, Scalar) and element.kind == "f" and name in ("add", "sub")
+    if not isinstance(element, Scalar) or element.kind not in kinds or (element.size < 4 and not half):
+        wanted = "integers" if kinds == "iu" else "integers or floats"
+        raise CompileError(f"atomic_{name} needs 32- or 64-bit {wanted}, not {element}")
+    if place.pointer.type is Space.LOCAL:
+        raise CompileError(
+            "a local array belongs to one thread, so it takes no atomics", "use a plain assignment"
+        )
+    if place.alignment < element.size:
+        raise CompileError(f"atomics need aligned elements, and these {element}s are not")
+    return pack([Static(element), Static(sized("u", element.size))])

@@ -1,0 +1,109 @@
+"""Working with a number's bits, and a few instructions that every GPU has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import convert, lower, widen
+from forgec.frontend.lowlevel import bounded, llvm, refuse, reinterpret
+from forgec.frontend.registry import macro, primitive
+from forgec.frontend.values import Item, Static, describe, number_type
+from forgec.intrinsics.meta import sizeof, typeof
+from forgec.types.promotion import promote
+from forgec.types.scalars import FLOAT, sized
+
+
+def bitcast(value: Any, dtype: Any) -> Any:
+    """The same bytes as another type of the same size."""
+    if sizeof(typeof(value)) != sizeof(dtype):
+        refuse(
+            f"bitcast needs equal sizes, but {typeof(value)} has {sizeof(typeof(value))} bytes, not {sizeof(dtype)}"
+        )
+    return reinterpret(value, dtype)
+
+
+def popcount(value: Any) -> int:
+    """How many bits of an integer are set."""
+    return bounded(_on_bits("ctpop", value), 0, _width(value))
+
+
+def leading_zeros(value: Any) -> int:
+    """How many bits above the highest set one are clear: for 0, the type's width."""
+    return bounded(_on_bits("ctlz", value, False), 0, _width(value))
+
+
+def trailing_zeros(value: Any) -> int:
+    """How many bits below the lowest set one are clear: for 0, the type's width."""
+    return bounded(_on_bits("cttz", value, False), 0, _width(value))
+
+
+def bit_reverse(value: Any) -> Any:
+    """An integer with its bits in the opposite order."""
+    return typeof(value)(_on_bits("bitreverse", value))
+
+
+def mul_hi(a: Any, b: Any) -> Any:
+    """The upper half of the full product of two integers."""
+    type_, width = typeof(a * b), _width(a * b)
+    a, b = type_(a), type_(b)
+    if width < 64:
+        wide = np.uint64 if isinstance(a, np.unsignedinteger) else np.int64
+        return type_(wide(a) * wide(b) >> width)
+    high = mul_hi_64(reinterpret(a, np.uint64), reinterpret(b, np.uint64))
+    return type_(high) - (b if a < 0 else 0) - (a if b < 0 else 0)
+
+
+def mul_hi_64(a: Any, b: Any) -> Any:
+    low, high = (a & 0xFFFFFFFF, b & 0xFFFFFFFF), (a >> 32, b >> 32)
+    middle = high[0] * low[1] + (low[0] * low[1] >> 32)
+    other = low[0] * high[1] + (middle & 0xFFFFFFFF)
+    return high[0] * high[1] + (middle >> 32) + (other >> 32)
+
+
+@macro
+def fma(b: Builder, x: Item, y: Item, z: Item) -> Item:
+    """`x * y + z`, rounded once."""
+    for item in (x, y, z):
+        if (found := number_type(item)) is None or found.kind == "c":
+            raise CompileError(f"fma needs real numbers, not {describe(item)}")
+    type_ = promote(promote(promote(number_type(x), number_type(y)), number_type(z)), FLOAT)
+    operands = [widen(b, lower(b, item, type_)) for item in (x, y, z)]
+    if type_.size == 2:
+        operands = [b.cast(value, FLOAT) for value in operands]
+    return convert(b, b.compute("fma", operands[0].type, *operands), type_)
+
+
+def rsqrt(x: Any) -> Any:
+    """`1 / sqrt(x)`, to within two units in the last place."""
+    type_ = typeof(x * 1.0)
+    return type_(reciprocal_root(np.float64(x) if sizeof(type_) == 8 else np.float32(x)))
+
+
+def reciprocal_root(x: Any) -> Any:
+    return 1 / llvm(f"llvm.sqrt.f{8 * sizeof(typeof(x))}", typeof(x), x, pure=True)
+
+
+@primitive
+def clock() -> int:
+    """A counter of the multiprocessor's cycles, or on the CPU of nanoseconds. Only differences mean anything."""
+
+
+def _width(value: Any) -> int:
+    return 8 * sizeof(_unsigned(value))
+
+
+def _on_bits(name: str, value: Any, *flags: bool) -> Any:
+    bits = _unsigned(value)
+    return llvm(f"llvm.{name}.i{_width(value)}", bits, reinterpret(value, bits), *flags, pure=True)
+
+
+@macro
+def _unsigned(b: Builder, value: Item) -> Item:
+    type_ = number_type(value)
+    if type_ is None or not type_.is_integer:
+        raise CompileError(f"expected an integer, not {describe(value)}")
+    return Static(sized("u", type_.size))

@@ -1,0 +1,3 @@
+"""The intrinsics' bodies for NVIDIA GPUs."""
+
+from forgec.intrinsics.cuda import atomics, numbers, threads, vectors  # noqa: F401

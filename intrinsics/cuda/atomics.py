@@ -1,0 +1,71 @@
+"""Atomics and fences as inline PTX. LLVM's own lose their order and scope, and let loads cross them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from forgec.frontend.lowlevel import assembly, space_of, target
+from forgec.frontend.registry import override
+from forgec.intrinsics import atomics, ordering
+from forgec.intrinsics.cuda.spelling import address_register, register, suffix
+from forgec.intrinsics.meta import sizeof, typeof
+
+
+def _scope(scope: str) -> str:
+    return "cta" if scope == "block" else "gpu" if scope == "device" else "sys"
+
+
+def _qualifiers(pointer: Any, order: str, scope: str, after_fence: str) -> str:
+    """PTX has sequential consistency only as a fence, before an access of the order `after_fence`."""
+    if order == "seq_cst":
+        _order_memory(order, scope)
+    return f"{after_fence if order == 'seq_cst' else order}.{_scope(scope)}.{space_of(pointer)}"
+
+
+@override(ordering.order_memory, "cuda")
+def _order_memory(order: str, scope: str) -> None:
+    assembly(f"fence.{'sc' if order == 'seq_cst' else 'acq_rel'}.{_scope(scope)};", "", None)
+
+
+@override(atomics.load_word, "cuda")
+def _load_word(pointer: Any, bits: Any, order: str, scope: str) -> Any:
+    text = f"ld.{_qualifiers(pointer, order, scope, 'acquire')}.{suffix(bits)} $0, [$1];"
+    return assembly(text, f"={register(bits)},{address_register(pointer)}", bits, pointer)
+
+
+@override(atomics.store_word, "cuda")
+def _store_word(pointer: Any, word: Any, order: str, scope: str) -> None:
+    text = f"st.{_qualifiers(pointer, order, scope, 'release')}.{suffix(typeof(word))} [$0], $1;"
+    assembly(text, f"{address_register(pointer)},{register(typeof(word))}", None, pointer, word)
+
+
+@override(atomics.swap_word, "cuda")
+def _swap_word(pointer: Any, expected: Any, new: Any, order: str, scope: str) -> Any:
+    type_, held = typeof(new), register(typeof(new))
+    text = f"atom.{_qualifiers(pointer, order, scope, 'acq_rel')}.cas.b{8 * sizeof(type_)} $0, [$1], $2, $3;"
+    return assembly(text, f"={held},{address_register(pointer)},{held},{held}", type_, pointer, expected, new)
+
+
+@override(atomics.update_word, "cuda")
+def _update_word(operation: str, pointer: Any, value: Any, order: str, scope: str) -> Any:
+    type_, bits = typeof(value), 8 * sizeof(typeof(value))
+    if operation in ("and", "or", "xor", "exchange"):
+        instruction = f"{operation[:4]}.b{bits}"
+    elif operation == "add" and isinstance(value, np.integer):
+        instruction = f"add.u{bits}"
+    else:
+        instruction = f"{operation}{'.noftz' if bits == 16 else ''}.{suffix(type_)}"
+    text = f"atom.{_qualifiers(pointer, order, scope, 'acq_rel')}.{instruction} $0, [$1], $2;"
+    return assembly(
+        text, f"={register(type_)},{address_register(pointer)},{register(type_)}", type_, pointer, value
+    )
+
+
+@override(atomics.has_update, "cuda")
+def _has_update(operation: str, value: Any) -> bool:
+    if isinstance(value, ml_dtypes.bfloat16):
+        return target("architecture") >= 90
+    return isinstance(value, np.integer) or operation == "add"

@@ -1,0 +1,76 @@
+"""Positions, barriers and warps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend.lowlevel import assembly, bounded, llvm
+from forgec.frontend.registry import override
+from forgec.intrinsics import bits, ordering, position, reports, warp
+
+_NAMES = ("thread_idx", "block_idx", "block_dim", "grid_dim")
+_REGISTERS = ("tid", "ctaid", "ntid", "nctaid")
+
+
+@override(position.read_position, "cuda")
+def _read_position(name: str, axis: int) -> Any:
+    (register,) = (register for known, register in zip(_NAMES, _REGISTERS, strict=True) if known == name)
+    return _special_register(f"{register}.{'xyz'[axis]}")
+
+
+@override(position.lane_idx, "cuda")
+def _lane_idx() -> int:
+    return bounded(_special_register("laneid"), 0, 31)
+
+
+def _special_register(name: str) -> Any:
+    return llvm(f"llvm.nvvm.read.ptx.sreg.{name}", np.uint32, pure=True)
+
+
+@override(ordering.barrier, "cuda")
+def _barrier() -> None:
+    llvm("llvm.nvvm.barrier.cta.sync.aligned.all", None, np.int32(0))
+
+
+@override(ordering.count_at_barrier, "cuda")
+def _count_at_barrier(flag: bool) -> Any:
+    text = "{ .reg .pred p; setp.ne.u32 p, $1, 0; bar.red.popc.u32 $0, 0, p; }"
+    return assembly(text, "=r,r", np.uint32, np.uint32(flag))
+
+
+@override(reports.pause, "cuda")
+def _pause() -> bool:
+    # Looking costs a trip to memory, so only about one poll in 64 does.
+    return assembly("mov.u32 $0, %clock;", "=r", np.uint32) & 0x7E0 == 0
+
+
+@override(warp.shuffle_word, "cuda")
+def _shuffle_word(word: Any, source: int, mask: Any) -> Any:
+    return llvm("llvm.nvvm.shfl.sync.idx.i32", np.uint32, mask, word, np.uint32(source), np.uint32(31))
+
+
+@override(warp.vote, "cuda")
+def _vote(flag: bool, mask: Any) -> Any:
+    return llvm("llvm.nvvm.vote.ballot.sync", np.uint32, mask, flag)
+
+
+@override(warp.synchronize_lanes, "cuda")
+def _synchronize_lanes(mask: Any) -> None:
+    llvm("llvm.nvvm.bar.warp.sync", None, mask)
+
+
+@override(warp.match_word, "cuda")
+def _match_word(word: Any, mask: Any) -> Any:
+    return llvm("llvm.nvvm.match.any.sync.i32", np.uint32, mask, word)
+
+
+@override(warp.active_mask, "cuda")
+def _active_mask() -> Any:
+    return llvm("llvm.nvvm.activemask", np.uint32)
+
+
+@override(bits.clock, "cuda")
+def _clock() -> int:
+    return assembly("mov.u64 $0, %clock64;", "=l", int)

@@ -1,0 +1,57 @@
+"""float16 and bfloat16 conversions in integer arithmetic, for every backend that has no instruction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend import hooks
+from forgec.frontend.lowlevel import reinterpret
+from forgec.frontend.registry import override
+
+_INFINITY = 0x7F800000
+_REBIAS = (127 - 15) << 23
+
+
+@override(hooks.widen_half)
+def widen_half(value: Any) -> Any:
+    bits = np.uint32(reinterpret(value, np.uint16))
+    if not isinstance(value, np.float16):
+        return reinterpret(bits << 16, np.float32)
+    magnitude = bits & 0x7FFF
+    if magnitude < 0x400:
+        wide = reinterpret(np.float32(magnitude) * 2.0**-24, np.uint32)
+    else:
+        wide = (magnitude << 13) + (np.uint32(_REBIAS) << (magnitude >= 0x7C00))
+    return reinterpret(wide | (bits & 0x8000) << 16, np.float32)
+
+
+@override(hooks.round_to_half)
+def round_to_half(value: Any, dtype: Any) -> Any:
+    bits = reinterpret(as_float32(value), np.uint32)
+    magnitude, sign = bits & 0x7FFFFFFF, bits >> 16 & 0x8000
+    if magnitude > _INFINITY:
+        half = np.uint32(0x7FFF)
+    elif dtype is not np.float16:
+        half = _round_off(magnitude, 16)
+    elif magnitude < _REBIAS + (1 << 23):
+        # Adding a half leaves exactly a subnormal float16's bits, and the hardware rounds them.
+        half = reinterpret(reinterpret(magnitude, np.float32) + 0.5, np.uint32) - 0x3F000000
+    else:
+        half = min(_round_off(magnitude - _REBIAS, 13), 0x7C00)
+    return reinterpret(half | sign, dtype)
+
+
+def as_float32(value: Any) -> Any:
+    """Rounds a float64 to odd, after which rounding to 16 bits gives what rounding once would."""
+    single = np.float32(value)
+    if isinstance(value, np.float32) or np.float64(single) == value or value != value:
+        return single
+    bits = reinterpret(single, np.uint32)
+    overshot = np.float64(single) > value if value > 0 else np.float64(single) < value
+    return reinterpret(bits - overshot | 1, np.float32)
+
+
+def _round_off(bits: Any, count: int) -> Any:
+    return (bits + ((1 << count - 1) - 1) + (bits >> count & 1)) >> count

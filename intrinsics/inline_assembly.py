@@ -1,0 +1,61 @@
+"""Users' inline assembly. LLVM aborts on a bad constraint, so everything is checked here first."""
+
+from __future__ import annotations
+
+import re
+
+from forgec.errors import CompileError
+from forgec.frontend.attributes import as_type
+from forgec.frontend.builder import Builder
+from forgec.frontend.lowlevel import emit_foreign
+from forgec.frontend.registry import macro
+from forgec.frontend.values import Item, Static, constant, describe, is_none, number_type
+from forgec.tree.primitives import Assembly
+from forgec.types.composites import Composite
+from forgec.types.scalars import BOOL, Scalar
+
+_FALSE = Static(False)
+
+
+@macro
+def asm(
+    b: Builder, text: Item, constraints: Item, result_type: Item, *args: Item, pure: Item = _FALSE
+) -> Item:
+    """Inline assembly, as in `asm("add.s32 $0, $1, $2;", "=r,r,r", np.int32, a, b)`.
+
+    `result_type` is None, a type or a tuple of types. `pure=True` promises that it only computes its
+    result, so that it may be moved or dropped.
+    """
+    code, letters = constant(text, "the assembly"), constant(constraints, "the constraints")
+    if not isinstance(code, str) or not isinstance(letters, str) or not code.isascii() or "\0" in code:
+        raise CompileError("the assembly and its constraints must be ASCII strings")
+    result = None if is_none(result_type) else as_type(result_type)
+    outputs = list(result.members) if isinstance(result, Composite) else [result] if result else []
+    given = [word for word in letters.replace(" ", "").split(",") if word and word != "~{memory}"]
+    if [word.startswith("=") for word in given] != [True] * len(outputs) + [False] * len(args):
+        raise CompileError(f"the constraints should be {len(outputs)} with `=`, then {len(args)} without")
+    for word, type_, item in zip(
+        given, outputs + list(map(number_type, args)), [result_type] * len(outputs) + list(args), strict=True
+    ):
+        _check_constraint(b, word, type_, item)
+    code = re.sub(r"%%|%(\d+)", lambda match: f"${{{match[1]}}}" if match[1] else "%", code)
+    for match in re.finditer(r"\$(?:\$|(\d+)|\{(\d+)\})?", code):
+        if match[0] == "$" or int(match[1] or match[2] or -1) >= len(given):
+            raise CompileError(
+                f"`{match[0]}` names no operand", "operands are $0, $1, ...; write $$ for a dollar"
+            )
+    detail = Assembly(code, ",".join(given), bool(constant(pure, "`pure`")), from_user=True)
+    return emit_foreign(b, "asm", detail, result_type, args)
+
+
+def _check_constraint(b: Builder, word: str, type_: object, item: Item) -> None:
+    if not isinstance(type_, Scalar) or type_.kind == "c" or type_ is BOOL:
+        raise CompileError(f"assembly works on integers and floats, not {describe(item)}")
+    letter = word.removeprefix("=").removeprefix("&" * word.startswith("="))
+    if word == "n" and isinstance(item, Static) and type_.is_integer:
+        constant(item, "an immediate")
+        return
+    fitting = b.target.constraints(type_)
+    if letter not in fitting:
+        hint = f"use `{fitting[0]}`, or convert the value" if fitting else None
+        raise CompileError(f"the constraint `{word}` does not fit {type_} on {b.target.name}", hint)

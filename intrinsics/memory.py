@@ -1,0 +1,86 @@
+"""Arrays in shared memory, and in a thread's own."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from forgec.errors import CompileError
+from forgec.frontend import arrays
+from forgec.frontend.attributes import as_type
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import as_int, lower
+from forgec.frontend.lowlevel import bounded, device_word, option
+from forgec.frontend.registry import macro
+from forgec.frontend.values import ArrayView, Item, Static, constant
+from forgec.intrinsics.meta import sizeof
+from forgec.tree.nodes import Buffer, Space
+from forgec.types.arrays import VECTOR_BYTES, alignment_of
+from forgec.types.scalars import INT
+
+
+@macro
+def shared_array(b: Builder, shape: Item, dtype: Item) -> Item:
+    """An array that a block's threads share. Each call site has its own, 16-byte aligned and not cleared."""
+    return _allocate(b, Space.SHARED, shape, dtype)
+
+
+@macro
+def local_array(b: Builder, shape: Item, dtype: Item) -> Item:
+    """An array of this thread's own, not cleared. It stays in registers if its indices are constants."""
+    return _allocate(b, Space.LOCAL, shape, dtype)
+
+
+def dynamic_shared(dtype: Any, shape: Any = None, offset: int = 0) -> Any:
+    """The shared memory whose size the launch gives, from `offset` bytes on. Without a shape, all of it."""
+    room = bounded(device_word("shared_bytes", np.uint32), 0, 2**24) - offset
+    array = _dynamic_array(dtype, max(room, 0) // sizeof(dtype) if shape is None else shape, offset)
+    if option("checked"):
+        needed = array.size * array.itemsize
+        assert 0 <= offset and needed <= room, (
+            f"{needed} bytes at offset {offset} overrun the dynamic shared memory"
+        )
+        assert offset % _alignment(dtype) == 0, f"offset {offset} is misaligned for this type"
+    return array
+
+
+def _allocate(b: Builder, space: Space, shape: Item, dtype: Item) -> ArrayView:
+    element = as_type(dtype)
+    extents = tuple(constant(extent, "the shape") for extent in arrays.as_shape(b, shape))
+    if min(extents, default=0) < 0:
+        raise CompileError(f"a shape cannot be negative: {extents}")
+    site = b.frame.site, b.frame.node, extents, element
+    buffer = b.allocations.setdefault(
+        site, Buffer(f"{space.value} array", space, math.prod(extents) * element.size)
+    )
+    return _over(b, buffer, element, tuple(map(Static, extents)))
+
+
+@macro
+def _dynamic_array(b: Builder, dtype: Item, shape: Item, offset: Item) -> Item:
+    element, offset = as_type(dtype), as_int(b, offset, "the offset")
+    buffer = b.allocations.setdefault("dynamic", Buffer("dynamic shared memory", Space.SHARED))
+    array = _over(b, buffer, element, arrays.as_shape(b, shape))
+    known = offset.value if isinstance(offset, Static) else element.alignment
+    if known % element.alignment or known < 0:
+        raise CompileError(
+            f"the offset of a {element} array must be a non-negative multiple of {element.alignment}"
+        )
+    array.pointer = b.offset(array.pointer, lower(b, offset, INT))
+    array.alignment = alignment_of(array.alignment, known)
+    return array
+
+
+@macro
+def _alignment(b: Builder, dtype: Item) -> Item:
+    return Static(as_type(dtype).alignment)
+
+
+def _over(b: Builder, buffer: Buffer, element: Any, shape: tuple[Item, ...]) -> ArrayView:
+    pointer = b.compute("allocate", buffer.space, detail=buffer)
+    strides = arrays.contiguous_strides(b, element, shape)
+    return ArrayView(
+        element, pointer, shape, strides, alignment_of(VECTOR_BYTES, element.size), frozenset([buffer])
+    )

@@ -1,0 +1,68 @@
+"""Asking about values, and steering the compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from forgec.errors import CompileError
+from forgec.frontend import memory, messages
+from forgec.frontend.attributes import as_type
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import lower
+from forgec.frontend.paths import branch
+from forgec.frontend.registry import macro
+from forgec.frontend.sequences import as_sequence
+from forgec.frontend.values import NONE, Item, Static, constant, is_static, pack, type_of
+from forgec.types.composites import tuple_of
+from forgec.types.scalars import BOOL
+
+_FAILED = Static("a compile-time assertion failed")
+
+
+@macro
+def unroll(b: Builder, iterable: Item) -> Item:
+    """Makes a `for` loop repeat its body at compile time, so that its variable is a compile-time value."""
+    return dataclasses.replace(as_sequence(b, iterable), unrolled=True)
+
+
+@macro
+def typeof(b: Builder, value: Item) -> Item:
+    """The type of a number, tuple or struct. It serves as a `dtype`, and calling it converts to it."""
+    return Static(type_of(value))
+
+
+@macro
+def sizeof(b: Builder, dtype: Item) -> Item:
+    """How many bytes a type takes in memory."""
+    return Static(as_type(dtype).size)
+
+
+@macro
+def is_constant(b: Builder, value: Item) -> Item:
+    """Whether a value is known at compile time."""
+    return Static(is_static(value))
+
+
+@macro
+def static_assert(b: Builder, condition: Item, message: Item = _FAILED) -> None:
+    """Raises a `CompileError` unless a compile-time condition holds."""
+    if not constant(condition, "the condition"):
+        raise CompileError(str(constant(message, "the message")))
+
+
+@macro
+def assume(b: Builder, condition: Item) -> None:
+    """Promises the optimiser that a condition holds. Checked mode tests it."""
+    flag = lower(b, condition, BOOL)
+    if b.options.checked:
+        branch(
+            b, flag, lambda: NONE, lambda: messages.fail(b, Static("a promise made with `assume` is broken"))
+        )
+    b.emit("assume", [flag], [])
+    b.facts = b.facts_given(flag, True)
+
+
+@macro
+def zero_of(b: Builder, dtype: Item) -> Item:
+    """The value of any type whose bytes are all zero."""
+    return memory.reinterpret(b, pack([]), tuple_of([]), as_type(dtype))

@@ -1,0 +1,53 @@
+"""Barriers, fences and waiting."""
+
+from __future__ import annotations
+
+from forgec.frontend.lowlevel import llvm_atomic, refuse
+from forgec.frontend.registry import primitive
+from forgec.intrinsics.meta import is_constant
+
+ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
+SCOPES = ("block", "device", "system")
+
+
+@primitive
+def barrier() -> None:
+    """Waits for every thread of the block, and makes their writes visible to each other."""
+
+
+@primitive
+def count_at_barrier(flag: bool) -> int:
+    """A barrier that counts the threads whose flag is set."""
+
+
+def barrier_count(flag: bool) -> int:
+    """A barrier that gives how many threads' flags are true."""
+    return int(count_at_barrier(bool(flag)))
+
+
+def barrier_any(flag: bool) -> bool:
+    """A barrier that gives whether any thread's flag is true."""
+    return barrier_count(flag) != 0
+
+
+def barrier_all(flag: bool) -> bool:
+    """A barrier that gives whether every thread's flag is true."""
+    return barrier_count(not flag) == 0
+
+
+def fence(order: str = "acq_rel", scope: str = "device") -> None:
+    """Orders this thread's accesses on either side of it, as the threads within `scope` see them."""
+    check_ordering(order, scope, ORDERS)
+    if order != "relaxed":
+        order_memory(order, scope)
+
+
+def order_memory(order: str, scope: str) -> None:
+    llvm_atomic("fence", order, scope, None)
+
+
+def check_ordering(order: str, scope: str, allowed: tuple[str, ...]) -> None:
+    if not is_constant(order) or order not in allowed:
+        refuse(f"the order must be one of {allowed} here")
+    if not is_constant(scope) or scope not in SCOPES:
+        refuse(f"the scope must be one of {SCOPES}")

@@ -1,0 +1,82 @@
+"""Where a thread is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from forgec.frontend.lowlevel import bounded, option, refuse, target
+from forgec.frontend.registry import primitive
+from forgec.intrinsics.meta import is_constant
+
+
+@primitive
+def read_position(name: str, axis: int) -> Any:
+    """`thread_idx`, `block_idx`, `block_dim` or `grid_dim`, as any integer type."""
+
+
+def thread_idx(axis: int = 0) -> int:
+    """This thread's index in its block."""
+    return bounded(read_position("thread_idx", _axis(axis)), 0, _most_threads() - 1)
+
+
+def block_idx(axis: int = 0) -> int:
+    """This block's index in the grid."""
+    return bounded(read_position("block_idx", _axis(axis)), 0, target("limits").max_grid[axis] - 1)
+
+
+def block_dim(axis: int = 0) -> int:
+    """How many threads a block has along an axis."""
+    if _most_threads() == 1:
+        return 1
+    return bounded(read_position("block_dim", _axis(axis)), 1, _most_threads())
+
+
+def grid_dim(axis: int = 0) -> int:
+    """How many blocks the grid has along an axis."""
+    return bounded(read_position("grid_dim", _axis(axis)), 1, target("limits").max_grid[axis])
+
+
+def global_idx(axis: int = 0) -> int:
+    """This thread's index in the whole grid."""
+    return block_idx(axis) * block_dim(axis) + thread_idx(axis)
+
+
+def global_dim(axis: int = 0) -> int:
+    """How many threads the whole grid has along an axis."""
+    return grid_dim(axis) * block_dim(axis)
+
+
+def thread_rank() -> int:
+    """This thread's place in its block, counting along axis 0 first. Warps are runs of consecutive ranks."""
+    rank = (thread_idx(2) * block_dim(1) + thread_idx(1)) * block_dim(0) + thread_idx(0)
+    return bounded(rank, 0, _most_threads() - 1)
+
+
+def block_size() -> int:
+    """How many threads a block has in all."""
+    return bounded(block_dim(0) * block_dim(1) * block_dim(2), 1, _most_threads())
+
+
+def warp_size() -> int:
+    """How many threads a warp has. Known at compile time."""
+    return target("warp_size")
+
+
+def lane_idx() -> int:
+    """This thread's index in its warp."""
+    return thread_rank() % warp_size()
+
+
+def warp_idx() -> int:
+    """This warp's index in its block."""
+    return thread_rank() // warp_size()
+
+
+def _most_threads() -> int:
+    return option("max_threads") or target("limits").max_threads
+
+
+def _axis(axis: int) -> int:
+    if not is_constant(axis) or axis not in (0, 1, 2):
+        refuse("the axis must be 0, 1 or 2, and known at compile time")
+    return int(axis)

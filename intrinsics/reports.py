@@ -1,0 +1,78 @@
+"""Sending failures and printed text to the host. `forgec.backends.mailbox` is the other end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.backends import mailbox
+from forgec.errors import CompileError
+from forgec.frontend import hooks, messages
+from forgec.frontend.builder import Builder
+from forgec.frontend.lowlevel import array_at, bounded, device_word, stop_thread
+from forgec.frontend.registry import expands, override, primitive
+from forgec.frontend.values import NONE, Item, Static, constant
+from forgec.intrinsics.atomics import atomic_add, atomic_exchange, atomic_load, atomic_store
+from forgec.intrinsics.meta import unroll
+from forgec.intrinsics.position import block_idx, thread_idx
+
+
+@primitive
+def pause() -> bool:
+    """Lets other threads run. Gives whether to look for a failure now, which need not be every time."""
+
+
+def spin() -> None:
+    """Belongs in a loop that waits for a thread that has already started."""
+    if pause() and atomic_load(_counters(), _flag(), order="relaxed"):
+        # The awaited thread may be the one that failed.
+        stop_thread()
+
+
+@override(hooks.report_failure)
+def _report_failure(message: int, words: Any) -> None:
+    counters, mail = _counters(), _mail()
+    atomic_store(counters, _flag(), 1, order="relaxed")
+    if atomic_exchange(counters, mailbox.CLAIMED, 1) == 0:
+        for axis in unroll(range(3)):
+            mail[mailbox.POSITION + axis] = block_idx(axis)
+            mail[mailbox.POSITION + 3 + axis] = thread_idx(axis)
+        for at, word in enumerate(words):
+            mail[mailbox.FAILURE_WORDS + at] = word
+        atomic_store(mail, mailbox.FAILURE, _header(message), scope="system")
+
+
+@expands(print)
+def _print(b: Builder, *values: Item, sep: Item = NONE, end: Item = NONE, flush: Item = NONE) -> None:
+    between, last = constant(sep, "`sep`"), constant(end, "`end`")
+    if not all(isinstance(text, str | None) for text in (between, last)):
+        raise CompileError("`sep` and `end` must be strings")
+    separated = [item for value in values for item in (Static(" " if between is None else between), value)]
+    b.call(_log, *messages.encode(b, *separated[1:], Static("\n" if last is None else last)))
+
+
+def _log(message: int, words: Any) -> None:
+    mail = _mail()
+    start = mailbox.LOG + int(atomic_add(_counters(), mailbox.LOG_LENGTH, 1 + len(words)))
+    if start + 1 + len(words) > len(mail):
+        mail[mailbox.OVERFLOWED] = 1
+        return
+    for at, word in enumerate((_header(message), *words)):
+        mail[start + at] = word
+
+
+def _header(message: int) -> int:
+    return device_word("kernel", int) << 32 | message
+
+
+def _flag() -> int:
+    return bounded(device_word("flag", np.uint32), 0, mailbox.COUNTERS - 1)
+
+
+def _counters() -> Any:
+    return array_at(device_word("counters"), mailbox.COUNTERS, np.uint64)
+
+
+def _mail() -> Any:
+    return array_at(device_word("mail"), mailbox.WORDS, np.uint64)

@@ -1,0 +1,132 @@
+"""Moving runs of elements in the widest accesses that their address allows."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from forgec.errors import CompileError
+from forgec.frontend import limits, memory
+from forgec.frontend.builder import Builder
+from forgec.frontend.lowlevel import address_of, option, place_of, pointer_to, refuse, space_of
+from forgec.frontend.registry import compile_time, macro
+from forgec.frontend.values import Item, constant
+from forgec.intrinsics.meta import is_constant, unroll, zero_of
+from forgec.types.arrays import alignment_of
+from forgec.types.composites import tuple_of
+
+
+def vload(x: Any, i: Any, n: int, *, aligned: bool = False, cache: str | None = None) -> Any:
+    """The tuple `x[i:i+n]`, all in bounds. `i` may be a tuple, and the run is along the last axis.
+
+    It takes one access for each 16 bytes where the address allows, which `aligned=True` promises.
+    `cache="streaming"` hints that the data will not be read again.
+    """
+    row, start = locate_run(x, i, n, cache)
+    if is_wide(row, start, n, aligned):
+        return load_streaming(row, start, n) if cache else load_wide(row, start, n)
+    return tuple(row[start + k] for k in range(n))
+
+
+def vstore(x: Any, i: Any, values: Any, *, aligned: bool = False, cache: str | None = None) -> None:
+    """`x[i:i+len(values)] = values`, all in bounds. The keywords are those of `vload`."""
+    row, start = locate_run(x, i, len(values), cache)
+    if not is_wide(row, start, len(values), aligned):
+        for k in unroll(range(len(values))):
+            row[start + k] = values[k]
+    elif cache:
+        store_streaming(row, start, values)
+    else:
+        store_wide(row, start, values)
+
+
+def async_copy(
+    dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool = True, *, aligned: bool = False
+) -> None:
+    """Starts copying `src[j:j+n]` to `dst[i:i+n]`, or zeros where not `valid`. `async_wait` finishes it.
+
+    From global to shared memory, the data passes through no register on GPUs that can do that.
+    """
+    start_copy(dst, i, src, j, n, valid, aligned)
+
+
+def async_commit() -> None:
+    """Closes a group of this thread's `async_copy` calls."""
+
+
+def async_wait(pending: int = 0) -> None:
+    """Waits until at most `pending` of this thread's groups are unfinished. Other threads need a barrier."""
+
+
+def copy_now(dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool, aligned: bool) -> None:
+    values = vload(src, j, n, aligned=aligned) if valid else (zero_of(src.dtype),) * n
+    vstore(dst, i, values, aligned=aligned)
+
+
+def start_copy(dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool, aligned: bool) -> None:
+    copy_now(dst, i, src, j, n, valid, aligned)
+
+
+def load_streaming(row: Any, start: int, n: int) -> Any:
+    return load_wide(row, start, n)
+
+
+def store_streaming(row: Any, start: int, values: Any) -> None:
+    store_wide(row, start, values)
+
+
+def locate_run(x: Any, i: Any, n: int, cache: str | None = None) -> tuple[Any, int]:
+    """The row that holds a run, and its start counted from the left."""
+    index = i if isinstance(i, tuple) else (i,)
+    if len(index) != x.ndim:
+        refuse(f"this array takes {x.ndim} indices, not {len(index)}", "pass them as a tuple")
+    if not is_constant(n) or n < 0:
+        refuse("the length of a run must be known at compile time, and not negative")
+    if cache not in (None, "streaming"):
+        refuse(f"cache must be None or 'streaming', not {cache!r}")
+    row, start = x[index[:-1]] if x.ndim > 1 else x, index[-1]
+    start = int(start) + len(row) if start < 0 else int(start)
+    if option("checked"):
+        assert n == 0 or 0 <= start <= len(row) - n, (
+            f"elements {start}:{start + n} are out of bounds for size {len(row)}"
+        )
+    return row, start
+
+
+def is_wide(row: Any, start: int, n: int, aligned: bool) -> bool:
+    if (
+        n == 0
+        or not is_constant(row.strides[0])
+        or row.strides[0] != row.itemsize
+        or space_of(row) == "local"
+    ):
+        return False
+    width = access_width(n * row.itemsize)
+    fits = address_of(pointer_to(row, start, "read")) % width == 0
+    if aligned and option("checked"):
+        assert fits, f"aligned=True is a broken promise: the address is not a multiple of {width}"
+    return aligned or fits
+
+
+@compile_time
+def access_width(size: int) -> int:
+    return alignment_of(size)
+
+
+def _run(b: Builder, row: Item, start: Item, n: int) -> memory.Place:
+    limits.check_unroll(n)
+    first = place_of(b, row, start)
+    run = tuple_of([first.type] * n)
+    if run.size != n * first.type.size:
+        raise CompileError("these packed records cannot be moved as a vector")
+    return dataclasses.replace(first, type=run, alignment=alignment_of(run.size))
+
+
+@macro
+def load_wide(b: Builder, row: Item, start: Item, n: Item) -> Item:
+    return memory.load(b, _run(b, row, start, constant(n, "the length")), wide=True)
+
+
+@macro
+def store_wide(b: Builder, row: Item, start: Item, values: Item) -> None:
+    memory.store(b, _run(b, row, start, len(values.items)), values, wide=True)

@@ -1,0 +1,132 @@
+"""Exchanging values between the lanes of a warp. Every lane in `mask` makes the same call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend.lowlevel import bounded, refuse, reinterpret
+from forgec.frontend.registry import primitive
+from forgec.intrinsics.meta import is_constant, sizeof, typeof
+from forgec.intrinsics.position import block_size, lane_idx, thread_rank, warp_size
+
+
+@primitive
+def shuffle_word(word: Any, source: int, mask: Any) -> Any:
+    """The uint32 that lane `source` gives, which is in `mask`."""
+
+
+@primitive
+def vote(flag: bool, mask: Any) -> Any:
+    """The lanes in `mask` whose flag is set."""
+
+
+@primitive
+def synchronize_lanes(mask: Any) -> None:
+    """Waits for the lanes in `mask`, and orders memory among them."""
+
+
+@primitive
+def match_word(word: Any, mask: Any) -> Any:
+    """The lanes in `mask` that give the same uint32."""
+
+
+@primitive
+def active_mask() -> Any:
+    """The lanes that run this call together."""
+
+
+def shuffle(value: Any, lane: int, *, mask: Any = None, width: int | None = None) -> Any:
+    """The number, tuple or struct that another lane gives. `width` splits the warp into groups."""
+    size = _group_size(width)
+    return _from_lane(value, (lane_idx() & -size) + (int(lane) & (size - 1)), True, mask)
+
+
+def shuffle_up(value: Any, delta: int, *, mask: Any = None, width: int | None = None) -> Any:
+    """The value from `delta` lanes below. A lane with no source keeps its own."""
+    position = lane_idx() & (_group_size(width) - 1)
+    return _from_lane(value, lane_idx() - int(delta), (0 <= delta) & (delta <= position), mask, below=True)
+
+
+def shuffle_down(value: Any, delta: int, *, mask: Any = None, width: int | None = None) -> Any:
+    """The value from `delta` lanes above. A lane with no source keeps its own."""
+    size = _group_size(width)
+    return _from_lane(
+        value, lane_idx() + int(delta), (0 <= delta) & (delta < size - (lane_idx() & (size - 1))), mask
+    )
+
+
+def shuffle_xor(value: Any, bits: int, *, mask: Any = None, width: int | None = None) -> Any:
+    """The value from the lane whose index differs in `bits`. As in CUDA, a later group is no source."""
+    source = lane_idx() ^ int(bits)
+    return _from_lane(value, source, (0 <= source) & (source <= lane_idx() | (_group_size(width) - 1)), mask)
+
+
+def ballot(flag: bool, *, mask: Any = None) -> Any:
+    """The lanes whose flag is true, as an unsigned integer with a bit for each lane."""
+    return vote(bool(flag), _lanes(mask))
+
+
+def warp_any(flag: bool, *, mask: Any = None) -> bool:
+    """Whether any lane's flag is true."""
+    return ballot(flag, mask=mask) != 0
+
+
+def warp_all(flag: bool, *, mask: Any = None) -> bool:
+    """Whether every lane's flag is true."""
+    return ballot(not flag, mask=mask) == 0
+
+
+def match_any(value: Any, *, mask: Any = None) -> Any:
+    """The lanes whose value has the same bits as this one's."""
+    same = lanes = _lanes(mask)
+    for word in _words(value):
+        same &= match_word(word, lanes)
+    return same
+
+
+def lanemask_lt() -> Any:
+    """The lanes below this one."""
+    return (mask_type()(1) << lane_idx()) - 1
+
+
+def warp_barrier(mask: Any = None) -> None:
+    """Waits for the lanes in `mask`, and makes their writes visible to each other."""
+    synchronize_lanes(_lanes(mask))
+
+
+def mask_type() -> Any:
+    return np.uint64 if warp_size() > 32 else np.uint32
+
+
+def _lanes(mask: Any) -> Any:
+    everyone = 2 ** warp_size() - 1
+    return mask_type()(
+        everyone if mask is None else mask & everyone if isinstance(mask, int) and is_constant(mask) else mask
+    )
+
+
+def _group_size(width: int | None) -> int:
+    if width is None:
+        return warp_size()
+    if is_constant(width) and (not 0 < width <= warp_size() or width & (width - 1)):
+        refuse(f"width must be a power of two up to {warp_size()}, not {width}")
+    return int(width)
+
+
+def _words(value: Any) -> Any:
+    return (
+        reinterpret(value, (np.uint32,) * ((sizeof(typeof(value)) + 3) // 4)) if sizeof(typeof(value)) else ()
+    )
+
+
+def _from_lane(value: Any, source: int, exists: bool, mask: Any, below: bool = False) -> Any:
+    if not below:
+        exists &= source - lane_idx() < block_size() - thread_rank()
+    if mask is not None:
+        exists &= _lanes(mask) >> source & 1 != 0
+    source = bounded(source if exists else lane_idx(), 0, warp_size() - 1)
+    return reinterpret(
+        tuple(shuffle_word(word, source, _lanes(mask)) for word in _words(value)), typeof(value)
+    )

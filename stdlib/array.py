@@ -1,0 +1,131 @@
+"""`fc.Array`: an array on any device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from forgec.runtime.streams import current_queue
+from forgec.runtime.views import View
+from forgec.stdlib import layout
+from forgec.types.dtypes import dtype as to_dtype
+
+
+class Array(View):
+    """An array on a device, with NumPy's `shape`, `strides` and `dtype`. Indexing gives views.
+
+    `fc.to_device`, `fc.asarray`, `fc.empty` and their kin make one.
+    """
+
+    __slots__ = ()
+
+    @property
+    def ndim(self) -> int:
+        """How many axes it has."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """How many elements it has."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """How many bytes an element takes."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """How many bytes its elements take."""
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self.window(self.shape[::-1], self.strides[::-1])
+
+    def transpose(self, *axes: Any) -> Array:
+        """A view with the axes in the given order."""
+        return (
+            layout.transpose(self, layout.as_shape(axes[0] if len(axes) == 1 else axes)) if axes else self.T
+        )
+
+    def reshape(self, *shape: Any) -> Array:
+        """The same elements in another shape: a view where strides allow one, and else a copy."""
+        full = layout.complete_shape(layout.as_shape(shape[0] if len(shape) == 1 else shape), self.size)
+        view = layout.reshape(self, full)
+        return self.copy().reshape(full) if view is None else view
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes as another type."""
+        return layout.reinterpret(self, to_dtype(dtype))
+
+    def copy(self) -> Array:
+        """A contiguous copy on the same device."""
+        return _library().copy(self)  # type: ignore[no-any-return]
+
+    def numpy(self) -> np.ndarray:
+        """A copy on the host, once the work on this array is done."""
+        if self.device.is_host:
+            return self.on_host().copy()
+        source = self if layout.is_contiguous(self) else self.copy()
+        queue = current_queue(self.device, [source])
+        if queue.active_recording() is not None:
+            raise ValueError("an array cannot be read while a graph is being captured: nothing has run yet")
+        result = np.empty(self.shape, self.dtype)
+        source.order(queue, writes=False)
+        if result.nbytes:
+            queue.download(result, source.pointer)
+        self.device.deliver()
+        return result
+
+    def item(self) -> Any:
+        """Its one element, as a Python number, or as a tuple for a struct."""
+        if self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        return self.numpy().item()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Array:
+        return layout.index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _library().assign(self[key], value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False and not self.device.is_host:
+            raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
+        array = self.on_host() if self.device.is_host and not copy else self.numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __repr__(self) -> str:
+        return f"Array(shape={self.shape}, dtype={self.array_type.element}, device={self.device})"
+
+
+def _library() -> Any:
+    """The primitives make arrays, and arrays call the primitives."""
+    from forgec.stdlib import elementwise
+
+    return elementwise

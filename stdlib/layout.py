@@ -1,0 +1,133 @@
+"""Views of an array that move no data: indexing, reshaping, transposing and broadcasting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from forgec.runtime.views import Shape, View, contiguous_strides
+
+_V = TypeVar("_V", bound=View)
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        return tuple(map(operator.index, shape if isinstance(shape, Sequence | np.ndarray) else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is an int or a tuple of ints, not {shape!r}") from None
+
+
+def index(view: _V, key: Any) -> _V:
+    """Basic indexing, or a field by name. One element is a 0-d view."""
+    if isinstance(key, str):
+        return field(view, key)
+    keys = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [at for at, key in enumerate(keys) if key is Ellipsis]
+    spare = len(view.shape) - sum(key is not None for key in keys) + len(ellipses)
+    if spare < 0 or len(ellipses) > 1:
+        raise IndexError(f"too many indices for an array of {len(view.shape)} dimensions")
+    at = ellipses[0] if ellipses else len(keys)
+    keys[at : at + 1] = [slice(None)] * spare
+    shape, strides, offset = [], [], 0
+    axes = iter(enumerate(zip(view.shape, view.strides, strict=True)))
+    for key in keys:
+        axis, (length, stride) = (0, (1, 0)) if key is None else next(axes)
+        if key is None or isinstance(key, slice):
+            kept = range(length)[key or slice(None)]
+            shape.append(len(kept))
+            strides.append(stride * kept.step if len(kept) > 1 else stride)
+            offset += stride * kept.start if kept else 0
+        elif isinstance(key, int | np.integer) and not isinstance(key, bool):
+            if not -length <= key < length:
+                raise IndexError(f"index {key} is out of bounds for axis {axis} with size {length}")
+            offset += stride * (int(key) % length)
+        else:
+            raise IndexError(f"only integers, slices, `...` and None make a view, not {type(key).__name__}")
+    return view.window(tuple(shape), tuple(strides), offset)
+
+
+def field(view: _V, name: str) -> _V:
+    if name not in (view.dtype.names or ()):
+        raise ValueError(f"no field of name {name}")
+    dtype, offset = view.dtype.fields[name][:2]  # type: ignore[index]
+    inner = contiguous_strides(dtype.shape, dtype.base.itemsize)
+    return view.window(view.shape + dtype.shape, view.strides + inner, offset, dtype.base)
+
+
+def transpose(view: _V, axes: Sequence[int]) -> _V:
+    order = normalize_axis_tuple(tuple(axes), len(view.shape))
+    if len(order) != len(view.shape):
+        raise ValueError("axes don't match the array")
+    return view.window(tuple(view.shape[axis] for axis in order), tuple(view.strides[axis] for axis in order))
+
+
+def broadcast(view: _V, shape: Shape) -> _V:
+    if view.shape == shape:
+        return view
+    extra = len(shape) - len(view.shape)
+    if extra < 0 or any(old not in (1, new) for old, new in zip(view.shape, shape[extra:], strict=True)):
+        raise ValueError(f"cannot broadcast shape {view.shape} to {shape}")
+    strides = (0 if old == 1 else stride for old, stride in zip(view.shape, view.strides, strict=True))
+    return view.window(shape, (0,) * extra + tuple(strides))
+
+
+def complete_shape(shape: Shape, size: int) -> Shape:
+    """`shape` with its -1 worked out."""
+    known = math.prod(extent for extent in shape if extent != -1)
+    full = tuple(size // known if extent == -1 and known > 0 else extent for extent in shape)
+    if shape.count(-1) > 1 or min(full, default=0) < 0 or math.prod(full) != size:
+        raise ValueError(f"cannot reshape an array of size {size} into shape {shape}")
+    return full
+
+
+def reshape(view: _V, shape: Shape) -> _V | None:
+    """The same elements in C order with another shape, if strides can express that."""
+    if 0 in shape:
+        return view.window(shape, contiguous_strides(shape, view.dtype.itemsize))
+    runs = [(length, stride) for length, (stride,) in merge_axes(view.shape, [view.strides])]
+    strides, left, stride = [], 1, view.dtype.itemsize
+    for extent in reversed(shape):
+        if left == 1 and runs and extent > 1:
+            left, stride = runs.pop()
+        if left % extent:
+            return None
+        strides.append(stride)
+        left, stride = left // extent, stride * extent
+    return view.window(shape, tuple(reversed(strides)))
+
+
+def merge_axes(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
+    """The fewest axes that visit several arrays' elements in the same order: each one's length and strides."""
+    merged: list[tuple[int, Shape]] = []
+    for length, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if length == 1:
+            continue
+        if merged and merged[-1][1] == tuple(length * step for step in steps):
+            length *= merged.pop()[0]
+        merged.append((length, steps))
+    return merged
+
+
+def is_contiguous(view: View) -> bool:
+    return 0 in view.shape or [s for _, s in merge_axes(view.shape, [view.strides])] in (
+        [],
+        [(view.dtype.itemsize,)],
+    )
+
+
+def reinterpret(view: _V, dtype: np.dtype) -> _V:
+    old, new = view.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return view.window(view.shape, view.strides, dtype=dtype)
+    if not view.shape or not view.array_type.unit_stride or view.shape[-1] * old % new:
+        raise ValueError(
+            f"to view {view.dtype} as {dtype}, the last axis must be contiguous and hold a whole number"
+        )
+    return view.window(
+        (*view.shape[:-1], view.shape[-1] * old // new), (*view.strides[:-1], new), dtype=dtype
+    )

@@ -1,0 +1,32 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Tests neither read nor fill the user's own cache.
+os.environ.setdefault("FORGEC_CACHE_DIR", tempfile.mkdtemp(prefix="forgec-tests-"))
+
+import forgec as fc
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# FORGEC_DEVICE narrows the suite to one device. Otherwise it runs on the CPU, and on a GPU if there is one.
+DEVICES = sorted({fc.default_device().name, *([] if os.environ.get("FORGEC_DEVICE") else ["cpu"])})
+HAS_GPU = any(name.startswith("cuda") for name in DEVICES)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, monkeypatch):
+    """Each device in turn, as the default one."""
+    monkeypatch.setenv("FORGEC_DEVICE", request.param)
+    yield fc.default_device()
+    fc.synchronize()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA device")

@@ -1,0 +1,24 @@
+"""What tests of every kind share."""
+
+import numpy as np
+
+import forgec as fc
+
+ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
+
+
+def run(kernel, *args, grid=1, block=1, shared_bytes=0):
+    """Launches on copies of the NumPy arguments on the default device, and copies them back."""
+    moved = [fc.to_device(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+    kernel[grid, block, None, shared_bytes](*moved)
+    fc.synchronize()
+    for arg, copy in zip(args, moved, strict=True):
+        if isinstance(arg, np.ndarray):
+            arg[...] = copy.numpy()
+
+
+def assemble(kernel, *args, target="sm_90", **kwargs):
+    """The PTX of a kernel or a primitive, once ptxas has accepted it."""
+    compiled = kernel.compile(*args, target=target, **kwargs)
+    assert compiled.resources.registers, "ptxas is missing: install the dev extra"
+    return compiled.ptx
