@@ -44,6 +44,12 @@ def is_constant(b: Builder, value: Item) -> Item:
 
 
 @macro
+def is_checked(b: Builder) -> Item:
+    """Whether the kernel is being compiled for checked mode."""
+    return Static(b.options.checked)
+
+
+@macro
 def static_assert(b: Builder, condition: Item, message: Item = _FAILED) -> None:
     """Raises a `CompileError` unless a compile-time condition holds."""
     if not constant(condition, "the condition"):
