@@ -1,11 +1,11 @@
 import os
-import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 # Tests neither read nor fill the user's own cache.
-os.environ.setdefault("FORGEC_CACHE_DIR", tempfile.mkdtemp(prefix="forgec-tests-"))
+os.environ.setdefault("FORGEC_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
 
 import forgec as fc
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forgec.backends import cache
 from forgec.codegen import abi, llvm, syntax
 from forgec.codegen.writer import Writer
 from forgec.errors import CompileError
@@ -76,6 +78,27 @@ class Target:
     def optimization_level(self, program: Program) -> int:
         return 3
 
+    def optimized(self, text: str, symbol: str, level: int) -> Any:
+        """A new module each time, because emitting code changes it."""
+        module = llvm.parse(text, self.machine, self.libraries(text), symbol)
+        llvm.optimize(module, self.machine, level, self.vectorizes)
+        return module
+
+    def build(self, text: str, symbol: str, level: int) -> bytes:
+        """What the device loads for a module of IR, from the disk cache if it has been built before.
+
+        Helpers, captured constants, options and checks have all become IR by now, so no entry can be stale.
+        """
+        key = *self._toolchain, str(level), symbol, text, *self.libraries(text)
+        return cache.fetch(key, lambda: self.emit(self.optimized(text, symbol, level)))
+
+    @functools.cached_property
+    def _toolchain(self) -> tuple[str | bytes, ...]:
+        """The machine, and the source that drives LLVM, which a checkout changes without a new version."""
+        modules = llvm, sys.modules[__name__], sys.modules[type(self).__module__]
+        sources = (Path(str(module.__file__)).read_bytes() for module in modules)
+        return self.name, self.triple, self.processor, self.features, *sources
+
     def emit(self, module: Any) -> bytes:
         """What the device loads."""
         return bytes(self.machine.emit_object(module))
@@ -100,6 +123,7 @@ class Compiled:
             self.llvm_unoptimized = target.write(program, options, overlapping)
             """The LLVM IR as forgec wrote it."""
         self._symbol = syntax.symbol(program.name)
+        self._level = target.optimization_level(program)
 
     def __repr__(self) -> str:
         return f"<{self._program.name}, compiled for {self.target}>"
@@ -148,14 +172,10 @@ class Compiled:
 
     @functools.cached_property
     def _binary(self) -> bytes:
-        return self._target.emit(self._optimized())
+        return self._target.build(self.llvm_unoptimized, self._symbol, self._level)
 
     def _optimized(self) -> Any:
-        """A new module each time, because emitting code changes it."""
-        target, text = self._target, self.llvm_unoptimized
-        module = llvm.parse(text, target.machine, target.libraries(text), self._symbol)
-        llvm.optimize(module, target.machine, target.optimization_level(self._program), target.vectorizes)
-        return module
+        return self._target.optimized(self.llvm_unoptimized, self._symbol, self._level)
 
     def _check_size(self) -> None:
         program, most = self._program, self._target.limits
