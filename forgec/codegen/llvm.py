@@ -18,6 +18,9 @@ def binding() -> Any:
     llvm.initialize_native_asmparser()
     # Pointers into NVIDIA's shared memory take one register, not two.
     llvm.set_option("forgec", "--nvptx-short-ptr")
+    # libdevice asks these, and would otherwise divide and take roots approximately.
+    for question in ("__CUDA_PREC_DIV", "__CUDA_PREC_SQRT"):
+        llvm.set_option("forgec", f"--nvvm-reflect-add={question}=1")
     return llvm
 
 

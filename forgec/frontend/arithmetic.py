@@ -46,8 +46,8 @@ def binary(b: Builder, name: str, x: Item, y: Item) -> Item:
     if isinstance(x, Static) and isinstance(y, Static):
         return fold(b, _host_operator(name, type_), x, y)
     x = lower(b, x, type_)
-    if name == "pow" and isinstance(y, Static) and type_.kind != "c" and fold(b, _is_two, y).value:
-        return binary(b, "mul", x, x)
+    if name == "pow" and isinstance(y, Static) and (power := _simple_power(b, x, y, type_)) is not None:
+        return power
     y = lower(b, y, type_)
     if type_.kind == "c":
         return _complex(b, name, type_, x, y)
@@ -90,6 +90,23 @@ def negate(b: Builder, x: Item) -> Item:
     if type_.kind == "c":
         return x.holding(negate(b, part) for part in x.items)
     return convert(b, b.compute("neg", (wide := widen(b, x)).type, wide), type_)
+
+
+def _simple_power(b: Builder, x: Item, y: Static, type_: Scalar) -> Item | None:
+    """`x ** y` for the constant exponents that need no call."""
+    exponent = fold(b, _simple_exponent, y).value if type_.kind != "c" else 0
+    if not exponent or (exponent > 2 and type_.kind == "f" and b.options.math == "strict"):
+        return None
+    x = result = widen(b, x)
+    if exponent == 0.5:
+        result = b.call(hooks.float_half_power, x)
+    elif exponent == -1:
+        result = b.arithmetic("div", literal(x.type, 1), x)
+    elif exponent > 1:
+        result = b.arithmetic("mul", x, x)
+        if exponent > 2:
+            result = b.arithmetic("mul", result, x if exponent == 3 else result)
+    return convert(b, result, type_)
 
 
 def _float(b: Builder, name: str, x: Value, y: Value) -> Item:
@@ -151,8 +168,9 @@ def _is_negative(number: Any) -> bool:
     return bool(number < 0)
 
 
-def _is_two(number: Any) -> bool:
-    return bool(number == 2)
+def _simple_exponent(number: Any) -> float:
+    """The exponent if it is one that `_simple_power` takes, and else 0."""
+    return float(number) if number in (-1, 0.5, 1, 2, 3, 4) else 0.0
 
 
 @functools.cache

@@ -28,6 +28,11 @@ def float_power(a: Any, b: Any) -> Any:
 
 
 @primitive
+def float_half_power(a: Any) -> Any:
+    """`a ** 0.5`, which differs from `sqrt(a)` at -0.0 and -inf."""
+
+
+@primitive
 def complex_divide(a: Any, b: Any) -> Any:
     """NumPy's `/` of two complex numbers of one type."""
 

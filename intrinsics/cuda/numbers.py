@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from forgec.frontend import hooks
-from forgec.frontend.lowlevel import assembly, llvm, target
+from forgec.frontend.lowlevel import assembly, llvm, option, target
 from forgec.frontend.registry import override
 from forgec.intrinsics import bits, halves
 from forgec.intrinsics.cuda.spelling import register, suffix
 from forgec.intrinsics.meta import typeof
+from forgec.intrinsics.numeric import reals
+
+_APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "tanh")
 
 
 @override(hooks.widen_half, "cuda")
@@ -41,3 +45,52 @@ def _reciprocal_root(x: Any) -> Any:
     return llvm(
         f"llvm.nvvm.rsqrt.approx.{'f' if isinstance(x, np.float32) else 'd'}", typeof(x), x, pure=True
     )
+
+
+@override(reals.c_function, "cuda")
+def _c_function(name: str, x: Any, *others: Any) -> Any:
+    if not isinstance(x, np.float32):
+        return llvm(f"__nv_{name}", type(x), x, *others, pure=True)
+    if option("math") == "fast" and name in _APPROXIMATED:
+        return _approximate(name, x)
+    return llvm(f"__nv_{name}f", np.float32, x, *others, pure=True)
+
+
+def _approximate(name: str, x: Any) -> Any:
+    """One instruction of the special function unit, after or before a change of base."""
+    if name == "exp":
+        return _approximate("exp2", x * math.log2(math.e))
+    if name in ("log", "log10"):
+        return _approximate("log2", x) * (math.log(2) if name == "log" else math.log10(2))
+    if name == "tan":
+        return _approximate("sin", x) / _approximate("cos", x)
+    mnemonic = "ex2" if name == "exp2" else "lg2" if name == "log2" else name
+    return assembly(f"{mnemonic}.approx.f32 $0, $1;", "=f,f", np.float32, x, pure=True)
+
+
+@override(reals.minimum, "cuda")
+def _minimum(x: Any, y: Any) -> Any:
+    return reals.instruction("minimum", x, y) if _has_min_nan(x) else _unless_nan(x, y, reals.fmin(x, y))
+
+
+@override(reals.maximum, "cuda")
+def _maximum(x: Any, y: Any) -> Any:
+    return reals.instruction("maximum", x, y) if _has_min_nan(x) else _unless_nan(x, y, reals.fmax(x, y))
+
+
+@override(reals.fmin, "cuda")
+def _fmin(x: Any, y: Any) -> Any:
+    return reals.instruction("minimumnum", x, y)
+
+
+@override(reals.fmax, "cuda")
+def _fmax(x: Any, y: Any) -> Any:
+    return reals.instruction("maximumnum", x, y)
+
+
+def _has_min_nan(x: Any) -> bool:
+    return isinstance(x, np.float32) and target("architecture") >= 80
+
+
+def _unless_nan(x: Any, y: Any, result: Any) -> Any:
+    return math.nan if (x != x) | (y != y) else result

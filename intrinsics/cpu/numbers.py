@@ -1,0 +1,16 @@
+"""The C library's mathematical functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend.lowlevel import llvm
+from forgec.frontend.registry import override
+from forgec.intrinsics.numeric import reals
+
+
+@override(reals.c_function, "cpu")
+def _c_function(name: str, x: Any, *others: Any) -> Any:
+    return llvm(name + "f" if isinstance(x, np.float32) else name, type(x), x, *others, pure=True)

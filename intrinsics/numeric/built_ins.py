@@ -1,0 +1,60 @@
+"""Python's built-in functions that compute with numbers."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from forgec.frontend import operators
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import as_int, convert, lower
+from forgec.frontend.host import fold
+from forgec.frontend.registry import expands
+from forgec.frontend.values import NONE, Item, Static, is_none
+from forgec.intrinsics.numeric import integers, reals
+from forgec.intrinsics.numeric.functions import operand_types
+from forgec.intrinsics.numeric.math_modules import whole_number
+from forgec.types.scalars import BOOL, FLOAT, INT, UINT64
+
+
+@expands(abs, operator.abs)
+def _abs(b: Builder, x: Item, /) -> Item:
+    if operators.defines(x, "__abs__"):
+        return b.call_method(x, "__abs__")
+    (type_,) = operand_types("abs", [x])
+    if type_ is BOOL:
+        return convert(b, x, INT)
+    if isinstance(x, Static) and type_ is INT:
+        return fold(b, abs, x)
+    return convert(b, b.call(np.absolute, x), type_.part if type_.kind == "c" else type_)
+
+
+@expands(round)
+def _round(b: Builder, number: Item, ndigits: Item = NONE) -> Item:
+    if operators.defines(number, "__round__"):
+        return b.call_method(number, "__round__", *[ndigits] * (not is_none(ndigits)))
+    if is_none(ndigits):
+        return whole_number(b, "round", "rint", number)
+    (type_,) = operand_types("round", [number], "biuf")
+    digits = as_int(b, ndigits, "the number of digits")
+    if type_ is FLOAT and isinstance(number, Static) and isinstance(digits, Static):
+        return fold(b, round, number, digits)
+    if type_ is FLOAT:
+        return convert(b, b.call(reals.round_as_python, lower(b, number, FLOAT), digits), FLOAT)
+    if type_.kind == "f":
+        return b.call(reals.round_as_numpy, number, digits)
+    return b.call(integers.round_to_tens, convert(b, number, INT if type_ is BOOL else type_), digits)
+
+
+@expands(pow)
+def _pow(b: Builder, base: Item, exp: Item, mod: Item = NONE) -> Item:
+    if is_none(mod):
+        return operators.binary(b, "pow", base, exp)
+    # NumPy's integers refuse a modulus, so this is Python's meaning for their values.
+    types = operand_types("pow with a modulus", [base, exp, mod], "biu")
+    operands = [
+        convert(b, item, UINT64 if type_ is UINT64 else INT)
+        for item, type_ in zip((base, exp, mod), types, strict=True)
+    ]
+    return convert(b, b.call(integers.modular_power, *operands), UINT64 if types[2] is UINT64 else INT)

@@ -1,0 +1,224 @@
+"""Functions of float32 or float64 numbers, all of one type."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend import hooks
+from forgec.frontend.lowlevel import llvm, reinterpret
+from forgec.frontend.registry import compile_time, override, primitive
+from forgec.intrinsics.bits import fma
+
+
+@primitive
+def c_function(name: str, x: Any, *others: Any) -> Any:
+    """The function that C's `math.h` calls `name` for doubles, in `x`'s type."""
+
+
+def instruction(name: str, x: Any, *others: Any) -> Any:
+    """One of the exactly rounded LLVM intrinsics that every backend has."""
+    return llvm(f"llvm.{name}.f{32 if isinstance(x, np.float32) else 64}", type(x), x, *others, pure=True)
+
+
+@compile_time
+def limit(cls: Any, name: str) -> Any:
+    """An attribute of `np.finfo(cls)`."""
+    return getattr(np.finfo(cls), name)
+
+
+def sqrt(x: Any) -> Any:
+    return instruction("sqrt", x)
+
+
+def copysign(x: Any, sign: Any) -> Any:
+    return instruction("copysign", type(sign)(x), sign)
+
+
+def hypot(x: Any, y: Any) -> Any:
+    return c_function("hypot", x, type(x)(y))
+
+
+def signbit(x: Any) -> bool:
+    return reinterpret(x, np.int32 if isinstance(x, np.float32) else np.int64) < 0
+
+
+def isinf(x: Any) -> bool:
+    return abs(x) == math.inf
+
+
+def isfinite(x: Any) -> bool:
+    return abs(x) < math.inf
+
+
+def minimum(x: Any, y: Any) -> Any:
+    """NaN if either is."""
+    return x if (x < y) | (x != x) else y
+
+
+def maximum(x: Any, y: Any) -> Any:
+    return x if (x > y) | (x != x) else y
+
+
+def fmin(x: Any, y: Any) -> Any:
+    """NaN only if both are."""
+    return x if (x < y) | (y != y) else y
+
+
+def fmax(x: Any, y: Any) -> Any:
+    return x if (x > y) | (y != y) else y
+
+
+def sign(x: Any) -> Any:
+    return 1 if x > 0 else -1 if x < 0 else abs(x)
+
+
+def heaviside(x: Any, at_zero: Any) -> Any:
+    return 1 if x > 0 else 0 if x < 0 else at_zero if x == 0 else x
+
+
+@override(hooks.float_power)
+def power(x: Any, y: Any) -> Any:
+    return c_function("pow", x, y)
+
+
+@override(hooks.float_half_power)
+def half_power(x: Any) -> Any:
+    return math.inf if x == -math.inf else abs(sqrt(x))
+
+
+@override(hooks.float_divmod)
+def floor_divmod(x: Any, y: Any) -> Any:
+    rest = c_function("fmod", x, y)
+    if y == 0:
+        return x / y, rest
+    quotient = (x - rest) / y
+    if rest == 0:
+        rest = copysign(0, y)
+    elif (rest < 0) != (y < 0):
+        quotient, rest = quotient - 1, rest + y
+    if quotient == 0:
+        return copysign(0, x / y), rest
+    # The division rounded, so the quotient is only close to an integer.
+    whole = instruction("floor", quotient)
+    return whole + 1 if quotient - whole > 0.5 else whole, rest
+
+
+def modf(x: Any) -> Any:
+    whole = instruction("trunc", x)
+    return copysign(0 if isinf(x) else x - whole, x), whole
+
+
+def ldexp(x: Any, exponent: Any) -> Any:
+    return c_function("ldexp", x, np.int32(max(-9999, min(exponent, 9999))))
+
+
+def frexp(x: Any) -> Any:
+    if x == 0 or not isfinite(x):
+        return x, np.int32(0)
+    digits, half_field = limit(type(x), "nmant"), limit(type(x), "maxexp") - 2
+    subnormal = abs(x) < limit(type(x), "smallest_normal")
+    normal = x * 2.0**digits if subnormal else x
+    bits = reinterpret(abs(normal), np.int32 if isinstance(x, np.float32) else np.int64)
+    exponent = (bits >> digits) - half_field
+    fraction = reinterpret(bits - (exponent << digits), type(x))
+    return copysign(fraction, x), np.int32(exponent - digits if subnormal else exponent)
+
+
+def nextafter(x: Any, toward: Any, steps: int = 1) -> Any:
+    """Serves 16-bit floats too. Numbered by sign and magnitude, neighbouring floats differ by one."""
+    if x != x or toward != toward:
+        return x + toward
+    if steps <= 0:
+        return x
+    if x == toward:
+        return x if isinstance(x, np.float16) else toward
+    start, goal = _ordinal(x), _ordinal(toward)
+    end = start + steps if start < goal else start - steps
+    if np.uint64(max(start, goal) - min(start, goal)) <= steps:
+        end = goal
+    magnitude = reinterpret(abs(end), type(x))
+    return -magnitude if end < 0 or (end == 0 and start < 0) else magnitude
+
+
+def _ordinal(x: Any) -> int:
+    magnitude = reinterpret(abs(x), int)
+    return -magnitude if x < 0 else magnitude
+
+
+def spacing(x: Any) -> Any:
+    """Serves 16-bit floats too. For float16 NumPy measures upwards, and otherwise away from zero."""
+    away = math.inf if isinstance(x, np.float16) or x >= 0 else -math.inf
+    return math.nan if isinf(x) else nextafter(x, type(x)(away)) - x
+
+
+def ulp(x: Any) -> Any:
+    x = abs(x)
+    if x == limit(type(x), "max"):
+        return x - nextafter(x, type(x)(0))
+    return x if isinf(x) else spacing(x)
+
+
+def logaddexp(x: Any, y: Any) -> Any:
+    if x == y:
+        return x + math.log(2)
+    return maximum(x, y) + c_function("log1p", c_function("exp", -abs(x - y)))
+
+
+def logaddexp2(x: Any, y: Any) -> Any:
+    if x == y:
+        return x + 1
+    return maximum(x, y) + c_function("log1p", c_function("exp2", -abs(x - y))) / math.log(2)
+
+
+def round_as_numpy(x: Any, digits: int) -> Any:
+    """Scales, rounds and scales back, each step rounded to `x`'s type."""
+    scale = type(x)(10.0 ** abs(digits))
+    return np.rint(x * scale) / scale if digits >= 0 else np.rint(x / scale) * scale
+
+
+def round_as_python(x: Any, digits: int) -> Any:
+    """Rounds the exact value of a `float`, so 2.675 gives 2.67. Exact for up to 22 digits either way."""
+    scale = 10.0 ** min(abs(digits), 308)
+    scaled = x * scale if digits >= 0 else x / scale
+    if not abs(scaled) < 2.0**53:
+        return x
+    whole = instruction("roundeven", scaled)
+    error = fma(x, scale, -scaled) if digits >= 0 else fma(-scaled, scale, x)
+    if abs(scaled - whole) == 0.5 and error != 0:
+        whole = copysign(scaled + copysign(0.5, error), x)
+    return whole / scale if digits >= 0 else whole * scale
+
+
+def exact_sum(terms: Any) -> Any:
+    """The sum of a tuple, rounded once. The partial sums never overlap, so together they lose nothing."""
+    partials: Any = ()
+    for term in terms:
+        partials = _add_exactly(partials, term)
+    total = error = beyond = type(terms[0])(0)
+    for partial in partials[::-1]:
+        if error == 0:
+            total, error = _two_sum(total, partial)
+        elif beyond == 0:
+            beyond = partial
+    # What looked like a tie is none if more lies beyond it on the same side.
+    nudged = total + (error + error)
+    if beyond != 0 and (beyond < 0) == (error < 0) and nudged - total == error + error:
+        total = nudged
+    return total if isfinite(total) else sum(terms)
+
+
+def _add_exactly(partials: Any, term: Any) -> Any:
+    errors: Any = ()
+    for partial in partials:
+        term, error = _two_sum(term, partial)
+        errors = (*errors, error)
+    return (*errors, term)
+
+
+def _two_sum(x: Any, y: Any) -> Any:
+    total = x + y
+    y_part = total - x
+    return total, (x - (total - y_part)) + (y - y_part)
