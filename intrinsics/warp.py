@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from forgec.frontend.lowlevel import bounded, refuse, reinterpret
-from forgec.frontend.registry import primitive
-from forgec.intrinsics.meta import is_constant, sizeof, typeof
+from forgec.frontend import memory
+from forgec.frontend.builder import Builder
+from forgec.frontend.lowlevel import bounded, refuse
+from forgec.frontend.registry import macro, primitive
+from forgec.frontend.values import Item, pack, type_of
+from forgec.intrinsics.meta import is_constant
 from forgec.intrinsics.position import block_size, lane_idx, thread_rank, warp_size
 
 
 @primitive
 def shuffle_word(word: Any, source: int, mask: Any) -> Any:
     """The uint32 that lane `source` gives, which is in `mask`."""
+
+
+def shuffle_words(words: Any, source: int, mask: Any) -> Any:
+    return tuple(shuffle_word(word, source, mask) for word in words)
 
 
 @primitive
@@ -115,10 +122,14 @@ def _group_size(width: int | None) -> int:
     return int(width)
 
 
-def _words(value: Any) -> Any:
-    return (
-        reinterpret(value, (np.uint32,) * ((sizeof(typeof(value)) + 3) // 4)) if sizeof(typeof(value)) else ()
-    )
+@macro
+def _words(b: Builder, value: Item) -> Item:
+    return pack(memory.to_words(b, value, type_of(value)))
+
+
+@macro
+def _from_words(b: Builder, words: Item, model: Item) -> Item:
+    return memory.from_words(b, words.items, type_of(model))
 
 
 def _from_lane(value: Any, source: int, exists: bool, mask: Any, below: bool = False) -> Any:
@@ -127,6 +138,4 @@ def _from_lane(value: Any, source: int, exists: bool, mask: Any, below: bool = F
     if mask is not None:
         exists &= _lanes(mask) >> source & 1 != 0
     source = bounded(source if exists else lane_idx(), 0, warp_size() - 1)
-    return reinterpret(
-        tuple(shuffle_word(word, source, _lanes(mask)) for word in _words(value)), typeof(value)
-    )
+    return _from_words(shuffle_words(_words(value), source, _lanes(mask)), value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from forgec.errors import CompileError
@@ -14,7 +14,7 @@ from forgec.tree.nodes import Buffer, Literal, Space, Value
 from forgec.tree.primitives import Access
 from forgec.types.arrays import alignment_of
 from forgec.types.composites import Composite, Type, leaves
-from forgec.types.scalars import BOOL, INT, UINT8, Scalar, sized
+from forgec.types.scalars import BOOL, INT, UINT8, UINT32, Scalar, sized
 
 Layout = list[tuple[int, Scalar]]
 
@@ -66,6 +66,28 @@ def store(b: Builder, place: Place, item: Item, wide: bool = False) -> None:
 def reinterpret(b: Builder, item: Item, source: Type, target: Type) -> Item:
     """The `target` whose bytes start with those of `item`. Padding reads as zeros."""
     return _assemble(b, target, iter(_repack(b, _pieces(b, item, source), _layout(target))))
+
+
+def to_words(b: Builder, item: Item, type_: Type) -> list[Value]:
+    """The fewest uint32s that hold `item`: its numbers side by side, with no padding."""
+    layout = _dense_layout(type_)
+    pieces = [(offset, value) for (offset, _), (_, value) in zip(layout, _pieces(b, item, type_), strict=True)]
+    size = sum(leaf.size for _, leaf in layout)
+    return _repack(b, pieces, [(offset, UINT32) for offset in range(0, size, 4)])
+
+
+def from_words(b: Builder, words: Iterable[Value], type_: Type) -> Item:
+    """Undoes `to_words`."""
+    pieces = [(4 * at, word) for at, word in enumerate(words)]
+    return _assemble(b, type_, iter(_repack(b, pieces, _dense_layout(type_))))
+
+
+def _dense_layout(type_: Type) -> Layout:
+    """The largest numbers go first, so that none straddles more words than it must."""
+    layout, end = _layout(type_), 0
+    for at, (_, leaf) in sorted(enumerate(layout), key=lambda entry: -entry[1][1].size):
+        layout[at], end = (end, leaf), end + leaf.size
+    return layout
 
 
 def _layout(type_: Type) -> Layout:

@@ -1,0 +1,91 @@
+import platform
+
+import numpy as np
+import pytest
+from support import assemble, run
+
+import forgec as fc
+
+x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the assembly is x86-64")
+
+
+def plus(a, b):
+    raise NotImplementedError
+
+
+@fc.override(plus, target="cuda")
+def plus_in_ptx(a, b):
+    return fc.asm("add.s32 %0, %1, %2;", "=r,r,r", np.int32, a, b, pure=True)
+
+
+@fc.override(plus, target="cpu")
+def plus_in_x86(a, b):
+    return fc.asm("movl $1, $0\naddl $2, $0", "=&r,r,r", np.int32, a, b, pure=True)
+
+
+@fc.kernel
+def add(x):
+    plus(x[1], x[1])
+    x[0] = plus(x[0], x[1])
+
+
+@x86
+def test_each_backend_runs_its_own_assembly(device):
+    x = np.array([40, 2], np.int32)
+    run(add, x)
+    assert x[0] == 42
+
+
+def test_pure_assembly_is_dropped_when_unused():
+    assert assemble(add, np.zeros(2, np.int32)).count("add.s32") == 1
+
+
+def test_assembly_gives_tuples_and_takes_immediates():
+    @fc.kernel
+    def split(x, out):
+        out[:] = fc.asm("mov.b64 {$0, $1}, $2;", "=r,=r,l", (np.uint32, np.uint32), x[0])
+        fc.asm("nanosleep.u32 $0;", "n", None, 20)
+
+    ptx = assemble(split, np.zeros(1, np.uint64), np.zeros(2, np.uint32))
+    assert "mov.b64 {%r" in ptx and "nanosleep.u32 20;" in ptx
+
+
+def test_an_override_can_call_the_original_and_applies_at_the_next_launch(device):
+    def double(value):
+        return 2 * value
+
+    @fc.kernel
+    def apply(x):
+        x[0] = double(x[0])
+
+    x = np.ones(1, int)
+    run(apply, x)
+    fc.override(double, target="spirv")(lambda value: 0)
+    fc.override(double, target=device.target.family)(lambda value: double(value) + 100)
+    run(apply, x)
+    assert x[0] == 104
+
+
+def test_a_bad_override_is_refused():
+    with pytest.raises(ValueError, match="unknown target 'gpu'"):
+        fc.override(plus, target="gpu")
+    with pytest.raises(TypeError, match="only a function"):
+        fc.override(3)
+
+
+@pytest.mark.parametrize(
+    "target, arguments, complaint",
+    [
+        ("sm_90", "'mov.b32 $0, $1;', '=r', np.int32, x[0]", "constraints should be"),
+        ("sm_90", "'mov.b32 $0, $2;', '=r,r', np.int32, x[0]", "names no operand"),
+        ("sm_90", "'mov.b32 $0, $1;', '=r,l', np.int32, x[0]", "does not fit int32"),
+        ("sm_90", "'mov.b32 $0, $1;', '=r,n', np.int32, x[0]", "does not fit"),
+        ("sm_90", "'', 'l', None, x", "integers and floats"),
+        ("cpu", "'add.s32 $0, $1, 1;', '=r,r', np.int32, x[0]", "rejects this assembly"),
+        ("cpu", "'', ','.join(('r',) * 40), None, *(x[k] for k in range(40))", "rejects this assembly"),
+    ],
+)
+def test_bad_assembly_is_refused_and_the_process_lives(target, arguments, complaint):
+    kernel = fc.from_source(f"def k(x):\n    fc.asm({arguments})", "k")
+    with pytest.raises(fc.CompileError, match=f":2: .*{complaint}"):
+        assert kernel.compile(np.zeros(40, np.int32), target=target).asm

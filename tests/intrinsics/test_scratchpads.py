@@ -1,0 +1,106 @@
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import ARCHITECTURES, assemble, run
+
+import forgec as fc
+
+
+class Pair(NamedTuple):
+    key: np.int16
+    value: np.float64
+
+
+def mirrored(value):
+    slots = fc.shared_array(64, fc.typeof(value))
+    slots[fc.thread_idx()] = value
+    fc.barrier()
+    return slots[63 - fc.thread_idx()]
+
+
+@fc.kernel
+def mirror_twice(x, pairs):
+    i = fc.global_idx()
+    x[i] = mirrored(x[i]) + 1000 * mirrored(x[i] + 1)
+    pairs[i] = mirrored(Pair(i, i / 2))
+
+
+def test_each_call_site_and_each_block_has_its_own_shared_array(device):
+    x, pairs = np.arange(192, dtype=np.int32), np.zeros(192, fc.dtype(Pair))
+    expected = x.reshape(3, 64)[:, ::-1].flatten()
+    run(mirror_twice, x, pairs, grid=3, block=64)
+    assert (x == expected + 1000 * (expected + 1)).all()
+    assert (pairs["key"] == expected).all() and (pairs["value"] == expected / 2).all()
+
+
+@fc.kernel
+def carve(out):
+    fixed = fc.shared_array(3, np.uint8)
+    words = fc.dynamic_shared(np.int64, (2, 4))
+    rest = fc.dynamic_shared(np.int32, offset=64)
+    t = fc.thread_idx()
+    words[t // 4, t % 4], rest[t] = t, 10 * t
+    if t < 3:
+        fixed[t] = 100
+    fc.barrier()
+    out[t] = fc.dynamic_shared(np.int64)[7 - t], rest[7 - t], len(rest), fixed[t % 3]
+
+
+@pytest.mark.parametrize("shared_bytes", [96, 60_000])
+def test_dynamic_shared_memory_is_carved_by_offset(device, shared_bytes):
+    out = np.zeros((8, 4), int)
+    run(carve, out, block=8, shared_bytes=shared_bytes)
+    assert out.tolist() == [[t, 10 * t, (shared_bytes - 64) // 4, 100] for t in range(7, -1, -1)]
+
+
+@fc.kernel
+def tally(x, out):
+    counts = fc.local_array(4, np.int32)
+    counts[:] = 0
+    for value in x[fc.thread_idx()]:
+        counts[value] += 1
+        fc.barrier()
+    for k in range(4):
+        out[fc.thread_idx(), k] = counts[k]
+
+
+def test_a_local_array_belongs_to_one_thread_across_barriers(device):
+    x, out = np.random.default_rng(0).integers(0, 4, (40, 9)), np.zeros((40, 4), np.int32)
+    run(tally, x, out, block=40)
+    assert out.tolist() == [np.bincount(row, minlength=4).tolist() for row in x]
+
+
+def test_a_local_array_with_constant_indices_stays_in_registers():
+    @fc.kernel
+    def window(x):
+        held = fc.local_array((2, 4), np.float32)
+        for k in fc.unroll(range(8)):
+            held[k // 4, k % 4] = x[k]
+        for k in fc.unroll(range(4)):
+            x[k] = held[0, k] * held[1, 3 - k]
+
+    assert ".local" not in assemble(window, np.zeros(8, np.float32))
+
+
+@pytest.mark.parametrize("target", ARCHITECTURES)
+def test_shared_memory_is_addressed_as_such(target):
+    ptx = assemble(carve, np.zeros((8, 4), int), target=target)
+    assert "ld.shared" in ptx and "st.shared" in ptx and ".extern .shared .align 16" in ptx
+    assert "cvta.shared" not in ptx
+
+
+@pytest.mark.parametrize(
+    "call, complaint",
+    [
+        ("fc.shared_array(len(x), np.int32)", "known at compile time"),
+        ("fc.shared_array(-1, np.int32)", "negative"),
+        ("fc.shared_array(20_000, np.int32)", "dynamic_shared"),
+        ("fc.local_array(10**6, np.int32)", "local memory"),
+        ("fc.dynamic_shared(np.int32, offset=2)", "multiple of 4"),
+    ],
+)
+def test_an_impossible_array_is_refused(call, complaint):
+    kernel = fc.from_source(f"def k(x):\n    x[0] = {call}[x[1]]", "k")
+    with pytest.raises(fc.CompileError, match=complaint):
+        kernel.compile(np.zeros(2, int), target="sm_90")
