@@ -96,6 +96,7 @@ class Builder(Emitter):
         self.allocations: dict[Hashable, Buffer] = {}
         self.messages: list[Message] = []
         self.numbers = itertools.count()
+        self.loop_depth = 0  # of the run-time loops around this point, in all frames
         self._steps = 0
 
     def evaluate(self, node: ast.expr) -> Item:
@@ -112,11 +113,15 @@ class Builder(Emitter):
         for node in body:
             if self.body is None:
                 return
-            frame, outer = self.frame, self.frame.node
-            try:
-                self.visit(node)
-            except DeadEnd:
-                self.frame, frame.node = frame, outer
+            self.attempt(lambda: self.visit(node))  # noqa: B023
+
+    def attempt(self, action: Callable[[], object]) -> None:
+        """Lowers something that may end the current path half way, as a failing `assert` in a call does."""
+        frame, syntax = self.frame, self.frame.node
+        try:
+            action()
+        except DeadEnd:
+            self.frame, frame.node = frame, syntax
 
     def visit(self, node: ast.AST, handler: Callable[..., Any] | None = None) -> Any:
         frame = self.frame

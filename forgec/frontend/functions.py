@@ -77,7 +77,7 @@ def run_frame(b: Builder) -> Item:
     """Lowers the body of the current frame's function. Gives what it returns."""
     frame = b.frame
     frame.returns = Meeting(b)
-    b.execute(frame.source.body)
+    b.execute(frame.source.scope.body)
     frame.returns.arrive()
     return frame.returns.close(frame.source.scope.cells)
 

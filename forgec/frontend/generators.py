@@ -1,41 +1,45 @@
-"""Generator expressions. They unroll, each item in a frame of its own."""
+"""Generator expressions. Each has a frame of its own, which is entered whenever an item is taken."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable
 
 from forgec.errors import CompileError
 from forgec.frontend.assignments import assign
 from forgec.frontend.builder import Builder, Frame, lowers
 from forgec.frontend.conditions import condition
-from forgec.frontend.sequences import each
-from forgec.frontend.values import Generator, Item, constant
+from forgec.frontend.sequences import as_iterable, single_use, unrolled_if_short
+from forgec.frontend.values import Generator, Item, Sequence
 
 
 @lowers(ast.GeneratorExp)
 def _generator(b: Builder, node: ast.GeneratorExp) -> Item:
-    if any(clause.is_async for clause in node.generators):
-        raise CompileError("kernels cannot use `async`")
-    first = node.generators[0].iter
-    return Generator(_items(b, node, 0, b.visit(first, lambda b, _: each(b, b.evaluate(first))), b.frame))
+    clauses, outer = node.generators, b.frame
+    if any(clause.is_async for clause in clauses):
+        raise CompileError("kernels cannot use `async`", "use a plain `for`")
+    own = frozenset(name for clause in clauses for name in outer.source.scope.assigned(clause.target))
+    frame = Frame(outer.source, outer.function, own, {}, outer, outer.caller, None, outer.depth, node)
+    site, entries = (outer.site, node), itertools.count()
 
-
-def _items(
-    b: Builder, node: ast.GeneratorExp, level: int, source: Iterator[Item], outer: Frame
-) -> Iterator[Item]:
-    clause = node.generators[level]
-    innermost = level + 1 == len(node.generators)
-    names = outer.source.scope.assigned(clause.target)
-    for position, item in enumerate(source):
-        consumer = b.frame
-        site = outer.site, node, position
-        frame = b.frame = Frame(
-            outer.source, outer.function, names, {}, outer, outer.caller, site, outer.depth, node
-        )
-        assign(b, clause.target, item)
-        kept = all(constant(condition(b, test), "a generator's `if`") for test in clause.ifs)
-        result = b.evaluate(node.elt if innermost else node.generators[level + 1].iter) if kept else None
+    def enter(level: int, item: Item, keep: Callable[[Item], bool]) -> Item | None:
+        consumer, b.frame = b.frame, frame
+        frame.site = site, next(entries)
+        assign(b, clauses[level].target, item)
+        for test in clauses[level].ifs:
+            flag = condition(b, test)
+            b.frame = consumer
+            if not keep(flag):
+                return None
+            b.frame = frame
+        result = b.evaluate(node.elt) if level + 1 == len(clauses) else _source(b, clauses[level + 1])
         b.frame = consumer
-        if kept:
-            yield from [result] if innermost else _items(b, node, level + 1, each(b, result), frame)
+        return result
+
+    filtered = any(clause.ifs for clause in clauses)
+    return Generator(_source(b, clauses[0]), len(clauses), filtered, enter, single_use(b))
+
+
+def _source(b: Builder, clause: ast.comprehension) -> Sequence | Generator:
+    return b.visit(clause.iter, lambda b, node: unrolled_if_short(as_iterable(b, b.evaluate(node))))

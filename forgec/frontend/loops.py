@@ -11,18 +11,22 @@ from dataclasses import dataclass, field
 from forgec.errors import CompileError
 from forgec.frontend import joins
 from forgec.frontend.assignments import assign
-from forgec.frontend.builder import Builder, DeadEnd, lowers
+from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conditions import condition
 from forgec.frontend.conversions import lower
 from forgec.frontend.emitter import fresh
-from forgec.frontend.paths import Edge, Meeting, fork, leave
-from forgec.frontend.sequences import as_sequence, each
+from forgec.frontend.paths import Edge, Meeting, filling, fork, jump, leave
+from forgec.frontend.scopes import Names
+from forgec.frontend.sequences import as_iterable, each
 from forgec.frontend.values import Generator, Item, Sequence, Static
 from forgec.tree import bounds
-from forgec.tree.nodes import Jump, Loop, Value
+from forgec.tree.nodes import Loop, Value
 from forgec.types.scalars import INT
 
-_MOST_PASSES = 12
+Step = Callable[[Item], None]  # lowers one iteration, given its item
+
+# A wider type spreads by one variable in each pass, so more variables get more passes than this.
+_SPARE_PASSES = 12
 
 
 @dataclass(eq=False)
@@ -55,30 +59,68 @@ def _continue(b: Builder, node: ast.Continue) -> None:
     leave(b, b.frame.loops[-1].continues)
 
 
-@lowers(ast.For, ast.While)
-def _loop(b: Builder, node: ast.For | ast.While) -> None:
-    source = b.evaluate(node.iter) if isinstance(node, ast.For) else None
-    if source is not None and not isinstance(source, Generator):
-        source = b.visit(node.iter, lambda b, _: as_sequence(b, source))  # type: ignore[union-attr]
+@lowers(ast.While)
+def _while(b: Builder, node: ast.While) -> None:
     after = Meeting(b)
-    if isinstance(node, ast.For) and (isinstance(source, Generator) or source.unrolled):  # type: ignore[union-attr]
-        _unroll(b, node, source, after)
-    else:
-        _repeat(b, node, source and _counter(b, source), after)
+    _repeat(b, node, after, None, lambda _: b.execute(node.body))
+    _finish(b, node, after)
+
+
+@lowers(ast.For)
+def _for(b: Builder, node: ast.For) -> None:
+    def body(item: Item) -> None:
+        assign(b, node.target, item)
+        b.execute(node.body)
+
+    source = b.visit(node.iter, lambda b, iterable: as_iterable(b, b.evaluate(iterable)))
+    after = Meeting(b)
+    b.attempt(lambda: _iterate(b, node, after, source, body))
+    _finish(b, node, after)
+
+
+def _finish(b: Builder, node: ast.For | ast.While, after: Meeting) -> None:
     b.execute(node.orelse)
     after.arrive()
     after.close(b.frame.source.scope.outliving(node))
 
 
-def _unroll(b: Builder, node: ast.For, source: Item, after: Meeting) -> None:
-    for item in each(b, source):
+def _iterate(b: Builder, node: ast.For, after: Meeting, source: Sequence | Generator, body: Step) -> None:
+    if isinstance(source, Generator):
+        _iterate(b, node, after, source.source, _clause(b, node, after, source, 0, body))
+    elif source.unrolled:
+        _unroll(b, node, after, source, body)
+    else:
+        counter = _counter(b, source)
+        _repeat(b, node, after, counter, lambda position: body(counter.item(position)))
+
+
+def _clause(b: Builder, node: ast.For, after: Meeting, generator: Generator, level: int, body: Step) -> Step:
+    """A generator's `for` and `if` clauses become loops and `continue`s around the statement's own body."""
+
+    def keep(flag: Item) -> bool:
+        if not isinstance(flag, Static):
+            fork(b, flag, False, lambda: leave(b, b.frame.loops[-1].continues))
+        return not isinstance(flag, Static) or bool(flag.value)
+
+    def step(item: Item) -> None:
+        result = generator.enter(level, item, keep)
+        if result is not None and level + 1 < generator.clauses:
+            _iterate(b, node, after, result, _clause(b, node, after, generator, level + 1, body))
+        elif result is not None:
+            body(result)
+
+    return step
+
+
+def _unroll(b: Builder, node: ast.For, after: Meeting, sequence: Sequence, body: Step) -> None:
+    carried = b.frame.source.scope.carried(node)
+    for item in each(b, sequence):
         iteration = Meeting(b)
         b.frame.loops.append(LoopState(after.edges, iteration.edges, unrolled=True))
-        assign(b, node.target, item)
-        b.execute(node.body)
+        b.attempt(lambda: body(item))  # noqa: B023
         b.frame.loops.pop()
         iteration.arrive()
-        iteration.close(b.frame.source.scope.carried(node))
+        iteration.close(carried)
         if b.body is None:
             return
 
@@ -98,81 +140,78 @@ def _counter(b: Builder, sequence: Sequence) -> _Counter:
     return _Counter(fresh(INT, (0, max(b.bounds(length)[1], 0))), zero, length, one, sequence.at)
 
 
-def _repeat(b: Builder, node: ast.For | ast.While, counter: _Counter | None, after: Meeting) -> None:
+def _repeat(
+    b: Builder, node: ast.For | ast.While, after: Meeting, counter: _Counter | None, body: Step
+) -> None:
+    """Lowers the body again and again, until what comes round to the top fits what was assumed there."""
     frame, scope = b.frame, b.frame.source.scope
-    carried = sorted(scope.carried(node))
-    finished = Meeting(b)
-    entry = Edge(b.body, frame.names, b.facts, None)  # type: ignore[arg-type]
-    unchanged = {name: item for name, item in frame.names.items() if name not in scope.assigned(node)}
+    carried, assigned = scope.carried(node), set(scope.assigned(node))
+    finished, earlier_breaks = Meeting(b), len(after.edges)
+    outer, facts, names = b.body, b.facts, frame.names
+    unchanged = {name: item for name, item in names.items() if name not in assigned}
     loosen = functools.partial(joins.loosen, guess_signs=counter is None)
-    widest = {name: frame.names[name] for name in carried if name in frame.names}
+    widest = {name: names[name] for name in carried if name in names}
     for passes in itertools.count():
         blanks: joins.Blanks = {}
         heads = {name: loosen(item, blanks) for name, item in widest.items()}
         loop, state = Loop(), LoopState(after.edges)
-        b.body, b.facts, frame.names = loop.body, entry.facts, unchanged | heads
-        _iteration(b, node, counter, state, finished)
-        arrivals = {
-            name: [(e.names[name], e.facts) for e in state.continues if name in e.names] for name in carried
-        }
-        widest = {
-            name: joins.merge(b, [(heads[name], {}), *found] if name in heads else found, {})
-            for name, found in arrivals.items()
-            if found or name in heads
-        }
+        b.body, b.facts, frame.names = loop.body, facts, unchanged | heads
+        frame.loops.append(state)
+        b.loop_depth += 1
+        b.attempt(lambda: _iteration(b, node, counter, finished, body))
+        b.loop_depth -= 1
+        leave(b, frame.loops.pop().continues)
+        widest = _widen(b, carried, heads, state.continues)
         unsettled = [
             n for n in widest if n not in heads or joins.form(loosen(widest[n], {})) != joins.form(heads[n])
         ]
         if not unsettled:
             break
-        if passes == _MOST_PASSES:
+        if passes > _SPARE_PASSES + 2 * len(carried):
             raise CompileError(f"the type of `{unsettled[0]}` never settles in this loop", "annotate it")
-        after.edges.clear()
-        finished.edges.clear()
+        del after.edges[earlier_breaks:], finished.edges[:]
     _pass_on_early_reads(b, state)
 
-    loop.values = list(blanks)
+    def entering(items: dict[str, Item]) -> list[Value]:
+        return filling(b, [(head, items.get(name)) for name, head in heads.items()], blanks)
+
+    loop.values = [*blanks, counter.value] if counter else [*blanks]
     for edge in state.continues:
-        edge.finish(b, loop, [(head, edge.names.get(name)) for name, head in heads.items()], blanks)
-        if counter:
-            jump = edge.body.pop()
-            assert isinstance(jump, Jump)
-            jump.args.append(b.arithmetic("add", counter.value, counter.step))
-            edge.body.append(jump)
-    b.body, b.facts = entry.body, entry.facts
-    loop.initial = [
-        v for name, head in heads.items() for v in joins.fill(b, head, entry.names.get(name), blanks)
-    ]
-    if counter:
-        loop.values.append(counter.value)
-        loop.initial.append(counter.start)
-    entry.body.append(loop)
+        edge.resume(b)
+        args = entering(edge.names)
+        jump(b, loop, [*args, b.arithmetic("add", counter.value, counter.step)] if counter else args)
+    b.body, b.facts = outer, facts
+    loop.initial = [*entering(names), counter.start] if counter else entering(names)
+    assert outer is not None
+    outer.append(loop)
     finished.close(())
 
 
 def _iteration(
-    b: Builder, node: ast.For | ast.While, counter: _Counter | None, state: LoopState, finished: Meeting
+    b: Builder, node: ast.For | ast.While, counter: _Counter | None, finished: Meeting, body: Step
 ) -> None:
-    frame = b.frame
-    frame.loops.append(state)
-    try:
-        if counter is None:
-            going = condition(b, node.test)  # type: ignore[union-attr]
-        elif b.bounds(counter.step)[0] >= 0:
-            going = b.compare("lt", counter.value, counter.stop)
-        else:
-            going = b.compare("lt", counter.stop, counter.value)
-        if not isinstance(going, Static):
-            fork(b, going, False, finished.arrive)
-        elif not going.value:
-            finished.arrive()
-        if counter:
-            assign(b, node.target, counter.item(counter.value))  # type: ignore[union-attr]
-    except DeadEnd:
-        b.frame, frame.node = frame, node
-    b.execute(node.body)
-    leave(b, state.continues)
-    frame.loops.pop()
+    if counter is None:
+        going = condition(b, node.test)  # type: ignore[union-attr]
+    elif b.bounds(counter.step)[0] >= 0:
+        going = b.compare("lt", counter.value, counter.stop)
+    else:
+        going = b.compare("lt", counter.stop, counter.value)
+    if not isinstance(going, Static):
+        fork(b, going, False, finished.arrive)
+    elif not going.value:
+        finished.arrive()
+    body(counter and counter.value)
+
+
+def _widen(b: Builder, carried: Names, heads: dict[str, Item], edges: list[Edge]) -> dict[str, Item]:
+    """For each variable, a value that stands for both the one at the top and those that come round."""
+    widest = {}
+    for name in carried:
+        arrivals: list[joins.Arrival] = [(heads[name], {})] if name in heads else []
+        arrivals += [(edge.names[name], edge.facts) for edge in edges if name in edge.names]
+        if arrivals:
+            widest[name] = joins.merge(b, arrivals, {})
+    return widest
 
 
 def _pass_on_early_reads(b: Builder, state: LoopState) -> None:

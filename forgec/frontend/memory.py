@@ -71,7 +71,9 @@ def reinterpret(b: Builder, item: Item, source: Type, target: Type) -> Item:
 def to_words(b: Builder, item: Item, type_: Type) -> list[Value]:
     """The fewest uint32s that hold `item`: its numbers side by side, with no padding."""
     layout = _dense_layout(type_)
-    pieces = [(offset, value) for (offset, _), (_, value) in zip(layout, _pieces(b, item, type_), strict=True)]
+    pieces = [
+        (offset, value) for (offset, _), (_, value) in zip(layout, _pieces(b, item, type_), strict=True)
+    ]
     size = sum(leaf.size for _, leaf in layout)
     return _repack(b, pieces, [(offset, UINT32) for offset in range(0, size, 4)])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from forgec.frontend import joins
 from forgec.frontend.builder import Builder, DeadEnd
@@ -12,26 +12,25 @@ from forgec.frontend.values import NONE, Item, Static
 from forgec.tree.nodes import Block, Body, If, Jump, Loop, Value
 
 
-class Edge(NamedTuple):
-    """The end of a path, whose jump is not written until the types at its target are known."""
+@dataclass(slots=True, eq=False)
+class Edge:
+    """The end of a path. It stands in for its jump until the types at the target are known."""
 
     body: Body
     names: dict[str, Item]
     facts: Facts
     value: Item
 
-    def finish(
-        self, b: Builder, target: Block | Loop, merged: list[tuple[Item, Item]], blanks: joins.Blanks
-    ) -> None:
+    def resume(self, b: Builder) -> None:
+        self.body.pop()
         b.body, b.facts = self.body, self.facts
-        args = [value for shape, item in merged for value in joins.fill(b, shape, item, blanks)]
-        self.body.append(Jump(target, args))
 
 
 def leave(b: Builder, edges: list[Edge], value: Item = NONE) -> None:
     """Ends the current path, if there is one, as an edge."""
     if b.body is not None:
         edges.append(Edge(b.body, b.frame.names, b.facts, value))
+        b.body.append(edges[-1])  # type: ignore[arg-type]
         b.body = None
 
 
@@ -54,25 +53,46 @@ class Meeting:
             b.body = None
             return NONE
         first = edges[0]
-        if len(edges) == 1 and first.body is self._outer:
-            b.body, b.frame.names, b.facts = first.body, first.names, first.facts
+        if len(edges) == 1:
+            first.resume(b)
+            b.frame.names = first.names
+            if first.body is not self._outer:
+                first.body.append(Jump(block := Block()))
+                self._enclose(block)
             return first.value
         blanks: joins.Blanks = {}
         value = joins.merge(b, [(edge.value, edge.facts) for edge in edges], blanks)
         merged = {
             name: joins.merge(b, [(edge.names.get(name), edge.facts) for edge in edges], blanks)
-            for name in sorted(names)
+            for name in names
             if any(name in edge.names for edge in edges)
         }
         block = Block(values=list(blanks))
         for edge in edges:
             pairs = [(value, edge.value), *((shape, edge.names.get(name)) for name, shape in merged.items())]
-            edge.finish(b, block, pairs, blanks)
+            edge.resume(b)
+            jump(b, block, filling(b, pairs, blanks))
+        self._enclose(block)
+        b.frame.names, b.facts = first.names | merged, self._facts
+        return value
+
+    def _enclose(self, block: Block) -> None:
         block.body = self._outer[self._start :]
         self._outer[self._start :] = [block]
-        b.body, b.frame.names = self._outer, first.names | merged
-        b.facts = first.facts if len(edges) == 1 else self._facts
-        return value
+        if isinstance(last := block.body[-1], Edge):
+            last.body = block.body
+        self._b.body = self._outer
+
+
+def filling(b: Builder, pairs: list[tuple[Item, Item | None]], blanks: joins.Blanks) -> list[Value]:
+    """What one path puts in the blanks. Each pair is a merged value and this path's own."""
+    return [value for merged, item in pairs for value in joins.fill(b, merged, item, blanks)]
+
+
+def jump(b: Builder, target: Block | Loop | None, args: list[Value]) -> None:
+    assert b.body is not None
+    b.body.append(Jump(target, args))
+    b.body = None
 
 
 def fork(b: Builder, flag: Value, outcome: bool, aside: Callable[[], None]) -> None:
@@ -81,13 +101,10 @@ def fork(b: Builder, flag: Value, outcome: bool, aside: Callable[[], None]) -> N
     node = If(flag, [], [])
     b.body.append(node)
     arms = {True: node.then, False: node.otherwise}
-    frame, names, syntax = b.frame, b.frame.names, b.frame.node
+    frame, names = b.frame, b.frame.names
     facts = b.facts_given(flag, not outcome)
     b.body, b.facts, frame.names = arms[outcome], b.facts_given(flag, outcome), names.copy()
-    try:
-        aside()
-    except DeadEnd:
-        b.frame, frame.node = frame, syntax
+    b.attempt(aside)
     b.body, b.facts, frame.names = arms[not outcome], facts, names
 
 
@@ -95,20 +112,14 @@ def branch(b: Builder, flag: Item, then: Callable[[], Item], otherwise: Callable
     """`then() if flag else otherwise()`. A compile-time flag lowers one arm only."""
     if isinstance(flag, Static):
         return then() if flag.value else otherwise()
-    frame, syntax = b.frame, b.frame.node
     meeting = Meeting(b)
     fork(b, flag, True, lambda: meeting.arrive(then() or NONE))
-    try:
-        meeting.arrive(otherwise() or NONE)
-    except DeadEnd:
-        b.frame, frame.node = frame, syntax
-    value = meeting.close(frame.source.scope.outliving(syntax))
+    b.attempt(lambda: meeting.arrive(otherwise() or NONE))
+    value = meeting.close(b.frame.source.scope.outliving(b.frame.node))
     if b.body is None:
         raise DeadEnd
     return value
 
 
 def stop_thread(b: Builder) -> None:
-    assert b.body is not None
-    b.body.append(Jump(None))
-    b.body = None
+    jump(b, None, [])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from forgec.errors import CompileError
 from forgec.frontend import arithmetic, comparisons, limits, prelude
@@ -31,16 +32,40 @@ from forgec.types.scalars import INT
 ZERO, ONE = Static(0), Static(1)
 
 
+def single_use(b: Builder) -> Callable[[], None]:
+    """Python finds an iterator empty the second time, which is never what was meant."""
+    depths = [b.loop_depth]
+
+    def use() -> None:
+        if not depths or depths.pop() < b.loop_depth:
+            raise CompileError(
+                "this iterator is used more than once, and would be empty the second time",
+                "write it out again, or keep its items with `tuple(...)`",
+            )
+
+    return use
+
+
+def as_iterable(b: Builder, item: Item) -> Sequence | Generator:
+    if not isinstance(item, Generator):
+        return as_sequence(b, item)
+    item.use()
+    return dataclasses.replace(item, use=lambda: None)
+
+
 def as_sequence(b: Builder, item: Item) -> Sequence:
     if isinstance(item, Sequence):
-        return item
+        if item.use is None:
+            return item
+        item.use()
+        return dataclasses.replace(item, use=None)
+    if isinstance(item, Generator):
+        return _generated(b, item)
     if isinstance(item, Static) and isinstance(item.peek, range):
         span = item.value
         return _range(b, Static(span.start), Static(span.stop), Static(span.step))
     if isinstance(item, Static) and isinstance(item.peek, str | bytes):
         item = trusted(tuple(item.value))
-    if isinstance(item, Generator):
-        item = pack(each(b, item))
     if isinstance(item, Aggregate) and item.is_tuple:
         return Sequence(lambda: Static(len(item.items)), functools.partial(subscript, b, item), unrolled=True)
     if isinstance(item, ArrayView) and item.shape:
@@ -48,19 +73,44 @@ def as_sequence(b: Builder, item: Item) -> Sequence:
     raise CompileError(f"cannot iterate over {describe(item)}", "use `range(n)`, a tuple or an array")
 
 
+def _generated(b: Builder, generator: Generator) -> Sequence:
+    if generator.clauses > 1 or generator.filtered:
+        raise CompileError(
+            "the length of a generator with an `if` or a second `for` is not known here",
+            "wrap it in `tuple(...)`, or write the loop",
+        )
+    generator.use()
+    inner = as_sequence(b, generator.source)
+    return Sequence(inner.length, lambda i: generator.enter(0, inner.at(i), bool), inner.unrolled)
+
+
+def unrolled_if_short(source: Sequence | Generator) -> Sequence | Generator:
+    if isinstance(source, Sequence) and not source.unrolled:
+        length = source.length()
+        unrolled = isinstance(length, Static) and length.value <= limits.UNROLL
+        return dataclasses.replace(source, length=lambda: length, unrolled=unrolled)
+    return source
+
+
 def each(b: Builder, item: Item) -> Iterator[Item]:
     """The items of something whose length is known at compile time."""
-    if isinstance(item, Generator):
-        if item.items is None:
-            raise CompileError("this generator has been used already", "keep its items with `tuple(...)`")
-        items, item.items = item.items, None
-        return items
     if isinstance(item, Aggregate) and item.is_tuple:
         return iter(item.items)
-    sequence = as_sequence(b, item)
-    count = constant(sequence.length(), "the length of what is unrolled")
+    source = as_iterable(b, item)
+    if isinstance(source, Generator):
+        return _each_generated(b, source, 0, source.source)
+    count = constant(source.length(), "the length of what is unrolled")
     limits.check_unroll(count)
-    return (sequence.at(Static(position)) for position in range(count))
+    return (source.at(Static(position)) for position in range(count))
+
+
+def _each_generated(b: Builder, generator: Generator, level: int, source: Item) -> Iterator[Item]:
+    for item in each(b, source):
+        result = generator.enter(level, item, lambda flag: constant(flag, "whether a tuple gets an item"))
+        if result is not None and level + 1 < generator.clauses:
+            yield from _each_generated(b, generator, level + 1, result)
+        elif result is not None:
+            yield result
 
 
 def unpack(b: Builder, item: Item, count: int) -> list[Item]:
@@ -96,9 +146,11 @@ def _range(b: Builder, first: Item, stop: Item = None, step: Item = ONE, /) -> S
 @expands(enumerate)
 def _enumerate(b: Builder, iterable: Item, start: Item = ZERO) -> Sequence:
     inner, first = as_sequence(b, iterable), as_int(b, start, "the start of `enumerate`")
-    return Sequence(
-        inner.length, lambda i: pack([arithmetic.binary(b, "add", first, i), inner.at(i)]), inner.unrolled
-    )
+
+    def at(position: Item) -> Item:
+        return pack([arithmetic.binary(b, "add", first, position), inner.at(position)])
+
+    return Sequence(inner.length, at, inner.unrolled, use=single_use(b))
 
 
 @expands(zip)
@@ -111,11 +163,17 @@ def _zip(b: Builder, *iterables: Item, strict: Item = ZERO) -> Sequence:
         else:
             shortest = choose(b, comparisons.compare(b, "lt", length, shortest), length, shortest)
     unrolled = isinstance(shortest, Static) and any(sequence.unrolled for sequence in inner)
-    return Sequence(lambda: shortest, lambda i: pack(sequence.at(i) for sequence in inner), unrolled)
+
+    def at(position: Item) -> Item:
+        return pack([sequence.at(position) for sequence in inner])
+
+    return Sequence(lambda: shortest, at, unrolled, use=single_use(b))
 
 
 @expands(reversed)
 def _reversed(b: Builder, iterable: Item, /) -> Sequence:
+    if isinstance(iterable, Generator) or getattr(iterable, "use", None):
+        raise CompileError(f"cannot reverse {describe(iterable)}", "reverse what it iterates over")
     inner = as_sequence(b, iterable)
     length = inner.length()
 
@@ -125,4 +183,4 @@ def _reversed(b: Builder, iterable: Item, /) -> Sequence:
             b.facts = b.facts | {mirrored: (0, max(b.bounds(mirrored)[1], 0))}
         return inner.at(mirrored)
 
-    return Sequence(lambda: length, at, inner.unrolled)
+    return Sequence(lambda: length, at, inner.unrolled, use=single_use(b))

@@ -14,9 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from forgec.errors import CompileError, Location
-from forgec.frontend.scopes import Scope
-
-Definition = ast.FunctionDef | ast.Lambda
+from forgec.frontend.scopes import Definition, Scope
 
 # These depend on how a function was compiled (alone or in a module), not on what it says.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL", "KW_NAMES"}
@@ -78,22 +76,17 @@ class File:
 class Source:
     """A function's syntax tree, with where it came from."""
 
-    def __init__(self, node: Definition, file: File, in_library: bool) -> None:
+    def __init__(self, node: Definition, file: File, in_library: bool, scope: Scope | None = None) -> None:
         self.node = node
         self.file = file
         self.in_library = in_library
         self.name = getattr(node, "name", "<lambda>")
-        self.body: list[ast.stmt] = (
-            [ast.copy_location(ast.Return(node.body), node.body)]
-            if isinstance(node, ast.Lambda)
-            else node.body
-        )
-        self.scope = Scope(node.args, self.body)
+        self.scope = scope or Scope(node)
         self._nested: dict[Definition, Source] = {}
 
     def nested(self, node: Definition) -> Source:
         if node not in self._nested:
-            self._nested[node] = Source(node, self.file, self.in_library)
+            self._nested[node] = Source(node, self.file, self.in_library, self.scope.nested[node])
         return self._nested[node]
 
     def locate(self, node: Any) -> Location:

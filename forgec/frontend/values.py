@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -93,13 +93,23 @@ class Sequence:
     at: Callable[[Item], Item]
     unrolled: bool = False
     range: tuple[Item, Item, Item] | None = None
+    use: Callable[[], None] | None = None  # of an iterator, which refuses a second use
 
 
 @dataclass(slots=True, eq=False)
 class Generator:
-    """A generator expression. Taking an item lowers the code that computes it."""
+    """A generator expression. Taking an item lowers the code that computes it.
 
-    items: Iterator[Item] | None
+    `enter(clause, item, keep)` binds one `for` clause to an item and asks `keep` about each of its
+    conditions. It gives what the next clause iterates over, or after the last clause the element, or None if
+    `keep` says no.
+    """
+
+    source: Sequence | Generator
+    clauses: int
+    filtered: bool
+    enter: Callable[[int, Item, Callable[[Item], bool]], Item | None]
+    use: Callable[[], None]
 
 
 @dataclass(slots=True, eq=False)
