@@ -11,9 +11,21 @@ from forgec.errors import CompileError, DeviceError, InternalError, KernelError
 from forgec.intrinsics import *  # noqa: F403
 from forgec.runtime.checking import checked
 from forgec.runtime.kernel import Kernel, from_source, kernel
-from forgec.runtime.streams import Event, Graph, Stream, synchronize
+from forgec.runtime.streams import Event, Graph, Stream, current_stream, synchronize
 from forgec.stdlib.array import Array
-from forgec.stdlib.creation import arange, asarray, empty, full, ones, scratch, to_device, zeros
+from forgec.stdlib.creation import (
+    arange,
+    asarray,
+    empty,
+    full,
+    ones,
+    pinned,
+    scratch,
+    to_device,
+    transfer,
+    zeros,
+)
+from forgec.stdlib.timing import Benchmark, benchmark
 from forgec.types.composites import Const
 from forgec.types.dtypes import dtype
 from forgec.version import VERSION
@@ -21,6 +33,7 @@ from forgec.version import VERSION
 __version__ = VERSION
 __all__ = [
     "Array",
+    "Benchmark",
     "CompileError",
     "Compiled",
     "Const",
@@ -34,7 +47,9 @@ __all__ = [
     "Stream",
     "arange",
     "asarray",
+    "benchmark",
     "checked",
+    "current_stream",
     "default_device",
     "devices",
     "dtype",
@@ -44,10 +59,12 @@ __all__ = [
     "intrinsics",
     "kernel",
     "ones",
+    "pinned",
     "scratch",
     "stdlib",
     "synchronize",
     "to_device",
+    "transfer",
     "zeros",
     *intrinsics.__all__,
 ]

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from forgec.runtime.streams import current_queue
+from forgec.runtime import exports
+from forgec.runtime.foreign import numpy_view
+from forgec.runtime.streams import current_queue, use_queue
 from forgec.runtime.views import View
 from forgec.stdlib import layout
 from forgec.types.dtypes import dtype as to_dtype
@@ -69,17 +71,18 @@ class Array(View):
 
     def numpy(self) -> np.ndarray:
         """A copy on the host, once the work on this array is done."""
-        if self.device.is_host:
-            return self.on_host().copy()
-        source = self if layout.is_contiguous(self) else self.copy()
-        queue = current_queue(self.device, [source])
+        queue = current_queue(self.device, [self])
         if queue.active_recording() is not None:
             raise ValueError("an array cannot be read while a graph is being captured: nothing has run yet")
+        if self.device.is_host:
+            return self.on_host().copy()
         result = np.empty(self.shape, self.dtype)
-        source.order(queue, writes=False)
         if result.nbytes:
-            queue.download(result, source.pointer)
-        self.device.deliver()
+            with use_queue(queue):
+                source = self if layout.is_contiguous(self) else self.copy()
+            source.order(queue, writes=False)
+            queue.copy(result.ctypes.data, source.pointer, result.nbytes)
+        queue.synchronize()
         return result
 
     def item(self) -> Any:
@@ -107,6 +110,37 @@ class Array(View):
             raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
         array = self.on_host() if self.device.is_host and not copy else self.numpy()
         return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
+            return exports.capsule(self.copy() if copy else self, stream, max_version, bool(copy))
+        if tuple(dl_device) != exports.HOST or copy is False:
+            raise BufferError(f"an array on {self.device} cannot be shared with DLPack device {dl_device}")
+        return exports.capsule(numpy_view(self.numpy()), None, max_version, True)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exports.dlpack_device(self.device)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exports.cuda_array_interface(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from forgec.stdlib.creation import to_device
+
+        return to_device, (self.numpy(), self.device.name)
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d array of integers can be used as an index")
+        return int(self.item())
 
     def __bool__(self) -> bool:
         return bool(self.item())

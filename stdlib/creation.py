@@ -1,7 +1,8 @@
-"""Making arrays."""
+"""Making arrays, and moving them between the host and a device."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,7 +12,8 @@ from forgec.backends.device import Device
 from forgec.backends.registry import find_device
 from forgec.runtime.foreign import adopt
 from forgec.runtime.scratch import scratch_view
-from forgec.runtime.streams import current_queue
+from forgec.runtime.streams import chosen_queue, current_queue
+from forgec.runtime.views import Shape, View
 from forgec.stdlib import layout
 from forgec.stdlib.array import Array
 from forgec.types.composites import field_names
@@ -31,30 +33,69 @@ def asarray(x: Any) -> Array:
 def to_device(x: Any, device: Where = None) -> Array:
     """A contiguous copy of an array, or of anything that NumPy can make one from, on a device."""
     source, device = asarray(x), find_device(device)
-    if source.device is device and not device.is_host:
+    queue = current_queue(device, [source] if source.device is device else [])
+    captured = queue.active_recording() is not None
+    if source.device is device and (captured or not device.is_host):
         return source.copy()
+    if captured:
+        raise ValueError("a graph cannot capture a copy to a new array: use fc.transfer, with pinned memory")
     data = np.asarray(source, order="C")
-    result = empty(data.shape, data.dtype, device)
-    queue = current_queue(device)
-    if queue.active_recording() is not None:
-        raise ValueError("host data cannot be copied while a graph is being captured: copy it beforehand")
+    result = Array.allocate(queue, data.shape, data.dtype)
     if data.nbytes:
-        queue.upload(result.pointer, data)
+        queue.copy(result.pointer, data.ctypes.data, data.nbytes)
+        # From pageable memory, the driver has taken the bytes by now.
+        if device.is_pinned(data.ctypes.data):
+            queue.finish()
     return result
+
+
+def transfer(source: Any, out: Any, stream: Any = None) -> None:
+    """Copies between the host and a device, in stream order. With `fc.pinned` memory it does not wait.
+
+    The arrays are contiguous, and alike in shape and type. Until the stream has been synchronised, the host's
+    one must not be changed, or read if it is `out`.
+    """
+    if adopt(out) is None:
+        raise TypeError(f"`out` must be an array, not {type(out).__name__}")
+    source, out = asarray(source), asarray(out)
+    if (source.shape, source.dtype) != (out.shape, out.dtype):
+        raise ValueError(f"cannot transfer {source!r} to {out!r}: shapes and types must be the same")
+    if not (layout.is_contiguous(source) and layout.is_contiguous(out)):
+        raise ValueError("a transfer needs contiguous arrays: make one with fc.to_device or `.copy()`")
+    if not out.writable:
+        raise ValueError("`out` is read-only")
+    host, other = (source, out) if source.device.is_host else (out, source)
+    if not host.device.is_host:
+        raise ValueError("neither array is on the host: use stdlib.copy, or fc.to_device between two GPUs")
+    queue = chosen_queue(stream, other.device, [other])
+    if not out.nbytes:
+        return
+    if queue.active_recording() is not None and not other.device.is_pinned(host.pointer):
+        raise ValueError("a graph can only capture transfers of pinned memory: allocate it with fc.pinned")
+    other.order(queue, writes=other is out)
+    # The host's side is only kept alive: the caller, not a queue, orders the host's use of it.
+    View(host.device, host.pointer, host.shape, host.strides, host.dtype, host).order(queue, host is out)
+    queue.copy(out.pointer, source.pointer, out.nbytes)
+
+
+def pinned(shape: Any, dtype: Any = np.float64, device: Where = None) -> np.ndarray:
+    """A NumPy array of zeros in page-locked memory, which `fc.transfer` can copy while the host goes on."""
+    extents, dtype = _checked_shape(shape), to_dtype(dtype)
+    memory, _ = find_device(device).shared_with_host(math.prod(extents) * dtype.itemsize)
+    return np.ndarray(extents, dtype, memory)
 
 
 def empty(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:
     """An array that is not cleared. `dtype` may be a struct class."""
-    extents, dtype = layout.as_shape(shape), to_dtype(dtype)
-    if min(extents, default=0) < 0:
-        raise ValueError(f"a shape cannot be negative: {extents}")
-    return Array.allocate(current_queue(find_device(device)), extents, dtype)
+    return Array.allocate(current_queue(find_device(device)), _checked_shape(shape), to_dtype(dtype))
 
 
 def zeros(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:
     """An array of zeros."""
     result = empty(shape, dtype, device)
-    current_queue(result.device).zero(result.pointer, result.nbytes)
+    queue = current_queue(result.device)
+    result.order(queue, writes=True)
+    queue.zero(result.pointer, result.nbytes)
     return result
 
 
@@ -86,3 +127,10 @@ def scratch(name: Hashable, count: int, dtype: Any, device: Where = None) -> Arr
     if count < 0:
         raise ValueError(f"the count cannot be negative: {count}")
     return Array.of(scratch_view(current_queue(find_device(device)), name, count, to_dtype(dtype)))
+
+
+def _checked_shape(shape: Any) -> Shape:
+    extents = layout.as_shape(shape)
+    if min(extents, default=0) < 0:
+        raise ValueError(f"a shape cannot be negative: {extents}")
+    return extents

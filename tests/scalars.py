@@ -74,7 +74,20 @@ def extremes(cls):
     if stored in COMPLEXES:
         parts = (0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 1e-10, 30.0)
         return [cls(complex(*pair)) for pair in itertools.product(parts, parts)]
-    sizes = (0, 0.1, 0.5, 1, 2.5, 3, 7.5, 300, info.smallest_subnormal, info.smallest_normal, info.max, np.inf)
+    sizes = (
+        0,
+        0.1,
+        0.5,
+        1,
+        2.5,
+        3,
+        7.5,
+        300,
+        info.smallest_subnormal,
+        info.smallest_normal,
+        info.max,
+        np.inf,
+    )
     return [cls(sign * float(size)) for size in sizes for sign in (1, -1)] + [cls(np.nan)]
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import abc
 import functools
 import itertools
+import threading
 import weakref
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,18 @@ from forgec.backends.target import Compiled, Limits, Target
 
 Dim3 = tuple[int, int, int]
 
+_T = TypeVar("_T")
+
 _queue_numbers = itertools.count()
+_making = threading.RLock()
+
+
+class made_once(functools.cached_property[_T]):
+    """A cached property that two threads never both compute."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with _making:
+            return super().__get__(instance, owner)
 
 
 class Allocation:
@@ -30,8 +42,8 @@ class Allocation:
 
     def order(self, queue: Queue, writes: bool) -> None:
         """Makes `queue` wait for whatever must come before its own use of this memory."""
-        if queue.recording is not None:
-            queue.recording.uses[self] = writes or queue.recording.uses.get(self, False)
+        if (recording := queue.active_recording()) is not None:
+            recording.uses[self] = writes or recording.uses.get(self, False)
         elif writes:
             for other in (self.writer, *self.readers):
                 queue.wait_for(other)
@@ -59,7 +71,8 @@ class Recording:
 
     def __init__(self) -> None:
         self.uses: dict[Allocation, bool] = {}  # whether it is written
-        self.owners: list[object] = []
+        self.owners: list[object] = []  # of other libraries' memory
+        self.library_queues: dict[Callable[[], Queue], None] = {}  # in order of first use
         self.scratch: dict[Hashable, Allocation] = {}
         self.work: Any = None
 
@@ -79,12 +92,12 @@ class Queue(abc.ABC):
     def allocate(self, size: int, zeroed: bool = False) -> Allocation: ...
 
     @abc.abstractmethod
-    def upload(self, pointer: int, data: np.ndarray) -> None:
-        """Copies a contiguous host array, which may be reused as soon as this returns."""
+    def borrow(self, owner: object) -> None:
+        """Keeps another library's memory alive until the work that this thread submits next is done."""
 
     @abc.abstractmethod
-    def download(self, data: np.ndarray, pointer: int) -> None:
-        """Fills a contiguous host array, and waits for it."""
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Copies bytes between two addresses, each of which is the device's or the host's."""
 
     @abc.abstractmethod
     def zero(self, pointer: int, size: int) -> None: ...
@@ -158,7 +171,7 @@ class Device(abc.ABC):
         """How many threads a warp has."""
         return self.target.warp_size
 
-    @functools.cached_property
+    @made_once
     def mailbox(self) -> Mailbox:
         return Mailbox(self)
 
@@ -176,6 +189,23 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def new_queue(self) -> Queue: ...
+
+    def foreign_queue(self, handle: int, owner: object = None) -> Queue:
+        """The queue for another library's stream, which `owner` keeps alive."""
+        if handle:
+            raise TypeError(f"{handle if owner is None else owner!r} is not a stream on {self}")
+        return self.default_queue
+
+    def is_pinned(self, pointer: int) -> bool:
+        """Whether the device can copy to and from this host address while the host goes on."""
+        return self.is_host
+
+    def used_bytes(self) -> int:
+        """How much of the device's memory pool arrays, graphs and scratch hold. 0 if it has no pool."""
+        return 0
+
+    def trim(self) -> None:  # noqa: B027
+        """Waits for the device, and gives its pool's unused memory back to other libraries."""
 
     @abc.abstractmethod
     def shared_with_host(self, size: int) -> tuple[np.ndarray, int]:

@@ -12,9 +12,10 @@ from forgec.backends.device import Device, Queue
 from forgec.runtime.views import View, contiguous_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_READ_ONLY = 1
+LEGACY_STREAM = 1
+_READ_ONLY, IS_COPIED = 1, 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_BFLOAT = 4
+BFLOAT = 4
 
 
 class _Tensor(ctypes.Structure):
@@ -49,32 +50,41 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def view_of(array: Any, device: Device, queue: Queue | None) -> View:
-    """Borrows an array's memory. The capsule is never consumed, so dropping it releases the memory."""
-    stream = {} if queue is None else {"stream": queue.handle or 1}
+def tensor_in(capsule: Any) -> tuple[_Tensor, _VersionedTensor | None]:
+    """The tensor that a capsule describes, in place, and its header if it has a versioned one."""
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name)
+    if name == b"dltensor":
+        return _Tensor.from_address(address), None
+    header = _VersionedTensor.from_address(address)
+    if name != b"dltensor_versioned" or header.major != 1:
+        raise ValueError("only unused capsules of DLPack 0 and 1 are supported")
+    return header.tensor, header
+
+
+def view_of(array: Any, device: Device, queue: Queue | None, immutable: bool = False) -> View:
+    """Borrows an array's memory. The capsule is never consumed, so dropping it releases the memory.
+
+    The array's library makes `queue` wait for its own work on the array.
+    """
+    stream = {} if queue is None else {"stream": queue.handle or LEGACY_STREAM}
     try:
         capsule = array.__dlpack__(max_version=(1, 0), **stream)
     except TypeError:
         capsule = array.__dlpack__(**stream)
-    name = _capsule_name(capsule)
-    address, writable = _capsule_pointer(capsule, name), True
-    if name == b"dltensor_versioned":
-        managed = _VersionedTensor.from_address(address)
-        tensor, writable = managed.tensor, not managed.flags & _READ_ONLY
-    else:
-        tensor = _Tensor.from_address(address)
+    tensor, header = tensor_in(capsule)
+    writable = not (immutable or (header is not None and header.flags & _READ_ONLY))
     dtype = _dtype(tensor)
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = contiguous_strides(shape, dtype.itemsize)
     if tensor.strides and shape:
         strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
-    return View(
-        device, (tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule, writable, queue
-    )
+    pointer = (tensor.data or 0) + tensor.byte_offset
+    return View(device, pointer, shape, strides, dtype, capsule, writable, queue and (lambda: queue))
 
 
 def _dtype(tensor: _Tensor) -> np.dtype:
-    if (tensor.code, tensor.bits, tensor.lanes) == (_BFLOAT, 16, 1):
+    if (tensor.code, tensor.bits, tensor.lanes) == (BFLOAT, 16, 1):
         return np.dtype(ml_dtypes.bfloat16)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8:
         raise TypeError(f"elements of DLPack type {tensor.code} with {tensor.bits} bits are not supported")

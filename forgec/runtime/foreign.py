@@ -1,16 +1,21 @@
-"""Views of other libraries' arrays, without a copy and without importing those libraries."""
+"""Other libraries' arrays as views, and results as their arrays. None of those libraries is imported."""
 
 from __future__ import annotations
 
+import functools
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from forgec.backends.registry import find_device
-from forgec.runtime import dlpack
-from forgec.runtime.views import View, contiguous_strides
+from forgec.backends.device import Device
+from forgec.backends.registry import find_device, search
+from forgec.errors import DeviceError
+from forgec.runtime import dlpack, library_streams
+from forgec.runtime.streams import current_queue
+from forgec.runtime.views import Shape, View, contiguous_strides
 
 _NEVER_ARRAYS = (
     int,
@@ -24,6 +29,10 @@ _NEVER_ARRAYS = (
     ModuleType,
     np.generic,
 )
+_MASKED = "a masked array is not supported, since kernels would ignore its mask"
+_TORCH_TYPES = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+)
 
 
 def adopt(value: Any) -> View | None:
@@ -31,69 +40,137 @@ def adopt(value: Any) -> View | None:
     if isinstance(value, View):
         return value
     if isinstance(value, np.ndarray):
-        return _numpy_view(value)
+        return numpy_view(value)
     if isinstance(value, _NEVER_ARRAYS):
         return None
+    if _is_a(value, "torch", "Tensor"):
+        return _torch_view(value)
+    if _is_a(value, "cupy", "ndarray"):
+        return _cupy_view(value)
+    if _is_a(value, "jax.core", "Tracer"):
+        raise TypeError("a JAX tracer holds no data: call forgec outside jit, grad and vmap")
     structured = getattr(getattr(value, "dtype", None), "names", None)
     if hasattr(type(value), "__dlpack__") and not structured:
-        return _dlpack_view(value)
+        try:
+            return _dlpack_view(value)
+        except (BufferError, RuntimeError) as error:
+            raise ValueError(f"the array cannot be shared: {error}") from None
     interface = getattr(value, "__cuda_array_interface__", None)
     return None if interface is None else _interface_view(value, interface)
 
 
-def _numpy_view(array: np.ndarray) -> View:
+def empty_like(model: Any, shape: Shape, dtype: np.dtype) -> Any:
+    """A new array from the allocator of `model`'s library. None if that library cannot hold or write it."""
+    try:
+        if isinstance(model, np.ndarray):
+            return np.empty(shape, dtype)
+        if _is_a(model, "torch", "Tensor"):
+            theirs = next((theirs for theirs, ours in _torch_types().items() if ours == dtype), None)
+            return theirs and sys.modules["torch"].empty(shape, dtype=theirs, device=model.device)
+        if _is_a(model, "cupy", "ndarray") and not dtype.names:
+            with model.device:
+                return sys.modules["cupy"].empty(shape, dtype)
+    except (MemoryError, RuntimeError) as error:
+        raise DeviceError(f"cannot allocate the result: {error}") from None
+    return None
+
+
+def numpy_view(array: np.ndarray) -> View:
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-        raise TypeError(
-            "a masked array is not supported, since kernels would ignore its mask: use `.filled()`"
+        raise TypeError(f"{_MASKED}: use `.filled()`")
+    # `flags.writeable` would warn on the results of `np.broadcast_arrays`.
+    pointer, read_only = array.__array_interface__["data"]
+    return View(find_device("cpu"), pointer, array.shape, array.strides, array.dtype, array, not read_only)
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+@functools.cache
+def _torch_types() -> dict[Any, np.dtype]:
+    torch = sys.modules["torch"]
+    plain = {getattr(torch, name): np.dtype(name) for name in _TORCH_TYPES.split() if hasattr(torch, name)}
+    return {**plain, torch.bfloat16: np.dtype(ml_dtypes.bfloat16)}
+
+
+def _torch_view(tensor: Any) -> View:
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError("sparse and nested tensors are not supported: make a dense one")
+    if tensor.is_conj():
+        raise ValueError(
+            "the tensor is lazily conjugated, so its memory holds other values: call resolve_conj()"
         )
-    return View(
-        find_device("cpu"),
-        array.ctypes.data,
-        array.shape,
-        array.strides,
-        array.dtype,
-        array,
-        array.flags.writeable,
-    )
+    if tensor.is_neg():
+        raise ValueError("the tensor is lazily negated, so its memory holds other values: call resolve_neg()")
+    dtype, place = _torch_types().get(tensor.dtype), tensor.device
+    if dtype is None:
+        raise TypeError(f"{tensor.dtype} elements are not supported")
+    if place.type not in ("cpu", "cuda"):
+        raise ValueError(f"tensors on {place} are not supported")
+    try:
+        # The storage outlives `tensor.data = ...`, and brings no autograd graph with it.
+        storage = tensor.untyped_storage()
+        pointer = tensor.data_ptr() if storage.device.type == place.type else 0
+    except RuntimeError:
+        storage, pointer = None, 0
+    if not pointer and tensor.numel():
+        raise TypeError(
+            "the tensor has no memory, as under tracing or vmap: call forgec from a torch.library operator"
+        )
+    device = find_device(str(place) if place.type == "cuda" else "cpu")
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    library_queue = None if device.is_host else library_streams.of_torch(device)
+    return View(device, pointer, tuple(tensor.shape), strides, dtype, storage, True, library_queue)
+
+
+def _cupy_view(array: Any) -> View:
+    device = find_device(f"cuda:{array.device.id}")
+    current = library_streams.of_cupy(device)
+    return View(device, array.data.ptr, array.shape, array.strides, array.dtype, array, True, current)
 
 
 def _dlpack_view(array: Any) -> View:
     kind, index = array.__dlpack_device__()
-    library = type(array).__module__.partition(".")[0]
-    if library == "torch":
-        if array.is_conj() or array.is_neg():
-            raise ValueError(
-                "a lazily conjugated or negated tensor is not supported: call resolve_conj() or resolve_neg()"
-            )
-        array = array.detach()
+    # JAX's capsules have no flags to say so.
+    immutable = _is_a(array, "jax", "Array")
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
-        return dlpack.view_of(array, find_device("cpu"), None)
+        return dlpack.view_of(array, find_device("cpu"), None, immutable)
     if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise ValueError(f"arrays on DLPack device type {int(kind)} are not supported")
-    device: Any = find_device(f"cuda:{index}")
-    handle, stream = 0, None
-    if library == "torch":
-        stream = sys.modules["torch"].cuda.current_stream(index)
-        handle = stream.cuda_stream
-    elif library == "cupy":
-        stream = sys.modules["cupy"].cuda.get_current_stream(index)
-        handle = stream.ptr
-    return dlpack.view_of(array, device, device.foreign_queue(handle, stream))
+    device = find_device(f"cuda:{index}")
+    queue = current_queue(device)
+    return dlpack.view_of(
+        array, device, queue if queue.active_recording() is None else device.default_queue, immutable
+    )
 
 
 def _interface_view(array: Any, interface: dict[str, Any]) -> View:
     if interface.get("mask") is not None:
-        raise TypeError("a masked array is not supported, since kernels would ignore its mask")
+        raise TypeError(_MASKED)
     pointer, read_only = interface["data"]
-    device: Any = find_device("cuda")
-    if pointer:
-        from forgec.backends.cuda.device import device_index_of
-
-        device = find_device(f"cuda:{device_index_of(pointer)}")
+    device = _gpu_holding(pointer)
     dtype = getattr(array, "dtype", None)
     if not isinstance(dtype, np.dtype):
-        dtype = np.dtype(interface["descr"] if interface["typestr"][1] == "V" else interface["typestr"])
-    shape = tuple(interface["shape"])
-    strides = tuple(interface.get("strides") or contiguous_strides(shape, dtype.itemsize))
-    queue = device.foreign_queue(interface["stream"]) if interface.get("stream") else None
-    return View(device, pointer or 0, shape, strides, dtype, array, not read_only, queue)
+        dtype = _described_dtype(interface)
+    shape = tuple(map(int, interface["shape"]))
+    strides = tuple(map(int, interface.get("strides") or contiguous_strides(shape, dtype.itemsize)))
+    library_queue = None
+    if handle := interface.get("stream"):
+        library_queue = functools.partial(device.foreign_queue, handle, getattr(array, "stream", None))
+    return View(device, pointer or 0, shape, strides, dtype, array, not read_only, library_queue)
+
+
+def _described_dtype(interface: dict[str, Any]) -> np.dtype:
+    if interface["typestr"][1] == "V" and "descr" in interface:
+        return np.lib.format.descr_to_dtype(interface["descr"])  # type: ignore[no-any-return]
+    return np.dtype(interface["typestr"])
+
+
+def _gpu_holding(pointer: int) -> Device:
+    gpus = search("cuda")
+    if not pointer or not isinstance(gpus, list) or len(gpus) == 1:
+        return find_device("cuda")
+    from forgec.backends.cuda.device import device_index_of
+
+    return gpus[device_index_of(pointer)]

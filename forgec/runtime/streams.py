@@ -5,12 +5,17 @@ from __future__ import annotations
 import atexit
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from forgec.backends.device import Device, Marker, Queue, Recording
 from forgec.backends.registry import devices_in_use, find_device
+from forgec.errors import DeviceError
+from forgec.runtime import library_streams
 from forgec.runtime.views import View
+
+_LOWEST_ADDRESS = 2**20
 
 # The queues of the enclosing `with` blocks, the innermost last.
 _entered: contextvars.ContextVar[tuple[Queue, ...]] = contextvars.ContextVar("forgec streams", default=())
@@ -18,13 +23,32 @@ _entered: contextvars.ContextVar[tuple[Queue, ...]] = contextvars.ContextVar("fo
 
 def current_queue(device: Device, views: Iterable[View] = ()) -> Queue:
     """That of an enclosing `with`, else the first foreign array's current one, else the default."""
+    return _current_queue(device, (view.library_queue for view in views))
+
+
+def _current_queue(device: Device, library_queues: Iterable[Callable[[], Queue] | None]) -> Queue:
+    if (graph := _graph_queue(device)) is not None:
+        return graph
     for queue in reversed(_entered.get()):
         if queue.device is device:
             return queue
-    for view in views:
-        if view.queue is not None:
-            return view.queue
-    return device.default_queue
+    first = next(filter(None, library_queues), None)
+    return device.default_queue if first is None else first()
+
+
+def _graph_queue(device: Device) -> Queue | None:
+    """Inside `with graph:`, the work of every stream is captured, in the order of the program."""
+    for queue in _entered.get():
+        if queue.recording is not None:
+            if queue.device is not device:
+                raise ValueError(f"a graph is being captured on {queue.device}, but this work is on {device}")
+            return queue
+    return None
+
+
+def _refuse_capture(doing: str) -> None:
+    if any(queue.recording is not None for queue in _entered.get()):
+        raise ValueError(f"cannot {doing} while a graph is being captured: nothing has run yet")
 
 
 @contextlib.contextmanager
@@ -41,19 +65,45 @@ def queue_of(stream: Any, device: Device) -> Queue:
     if isinstance(stream, Stream):
         if stream.device is not device:
             raise ValueError(f"the stream is on {stream.device}, but the work is on {device}")
-        return stream._queue
-    if isinstance(stream, int) and stream == 0:
-        return device.default_queue
-    handle = (
-        stream if isinstance(stream, int) else getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
-    )
-    if not isinstance(handle, int) or not hasattr(device, "foreign_queue"):
-        raise TypeError(f"{stream!r} is not a stream on {device}")
-    return device.foreign_queue(handle, stream)  # type: ignore[no-any-return]
+        queue = stream._queue
+    elif isinstance(stream, int):
+        queue = library_streams.queue_for(device, stream) or device.foreign_queue(_checked_handle(stream))
+    else:
+        queue = device.foreign_queue(_handle_of(stream), stream)
+    return _graph_queue(device) or queue
+
+
+def chosen_queue(stream: Any, device: Device, views: Iterable[View] = ()) -> Queue:
+    return current_queue(device, views) if stream is None else queue_of(stream, device)
+
+
+def _handle_of(stream: Any) -> int:
+    if callable(protocol := getattr(stream, "__cuda_stream__", None)):
+        return int(protocol()[1])
+    for name in ("cuda_stream", "ptr"):
+        if isinstance(handle := getattr(stream, name, None), int):
+            return handle
+    raise TypeError(f"a stream is an fc.Stream, another library's stream or a handle, not {stream!r}")
+
+
+def _checked_handle(handle: int) -> int:
+    # The driver would follow any number as a pointer. 0, 1 and 2 name its default streams.
+    if not (0 <= handle <= 2 or _LOWEST_ADDRESS <= handle < 2**63):
+        raise ValueError(f"{handle} is not a stream: the order is kernel[grid, block, stream, shared_bytes]")
+    return handle
+
+
+def current_stream(device: Device | str | None = None) -> Stream:
+    """The stream of the enclosing `with fc.Stream()` or `with fc.Graph()`, else the device's default one."""
+    stream = Stream.__new__(Stream)
+    stream.device = find_device(device)
+    stream._queue = current_queue(stream.device)
+    return stream
 
 
 def synchronize(device: Device | str | None = None) -> None:
     """Waits for all work on one device, or on every device in use. Raises the `KernelError` of any."""
+    _refuse_capture("wait for a device")
     for each in devices_in_use() if device is None else [find_device(device)]:
         each.finish()
         each.deliver()
@@ -72,6 +122,11 @@ class Stream:
     def __init__(self, device: Device | str | None = None) -> None:
         self.device = find_device(device)
         self._queue = self.device.new_queue()
+        # Scratch memory and its queue refer to each other.
+        weakref.finalize(self, self._queue.scratch.clear).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<stream {self._queue.number} on {self.device}>"
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self._queue))
@@ -85,16 +140,31 @@ class Stream:
         """The driver's handle, for other libraries."""
         return self._queue.handle
 
+    @property
+    def scratch_bytes(self) -> int:
+        """How much scratch memory the stream keeps for the primitives and for `fc.scratch`."""
+        return sum(memory.size for memory in self._queue.scratch.values())
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
     def synchronize(self) -> None:
         """Waits for the work so far."""
+        _refuse_capture("wait for a stream")
         self._queue.synchronize()
 
-    def wait(self, other: Event | Stream) -> None:
-        """Holds later work back until an event, or another stream's work so far, is done."""
-        if isinstance(other, Stream):
-            self._queue.wait_for(other._queue)
+    def wait(self, other: Any) -> None:
+        """Holds later work back until an event, or the work so far in any library's stream, is done."""
+        queue = queue_of(self, self.device)
+        if queue.recording is not None:
+            return  # A graph keeps the order of the program.
+        if isinstance(other, Event):
+            if not other.device.is_host:
+                queue.wait_until(other._recorded())
         else:
-            self._queue.wait_until(other._recorded())
+            theirs = queue_of(other, other.device if isinstance(other, Stream) else self.device)
+            if not theirs.device.is_host:
+                queue.wait_for(theirs)
 
 
 class Event:
@@ -104,11 +174,11 @@ class Event:
         self.device = find_device(device)
         self._marker: Marker | None = None
 
-    def record(self, stream: Stream | None = None) -> Self:
+    def record(self, stream: Any = None) -> Self:
         """Marks the end of the work so far in `stream`, or in the current one."""
         self.device = stream.device if isinstance(stream, Stream) else self.device
-        queue = current_queue(self.device) if stream is None else queue_of(stream, self.device)
-        self._marker = queue.mark(timed=True)
+        queue = chosen_queue(stream, self.device)
+        self._marker = queue.mark(timed=True) if queue.recording is None else None
         return self
 
     def synchronize(self) -> None:
@@ -121,14 +191,16 @@ class Event:
         return self._recorded().is_reached()
 
     def elapsed_time(self, end: Event) -> float:
-        """The milliseconds from this event to `end`, once both are reached."""
+        """The milliseconds from this event to `end`. Waits for both."""
+        if end.device is not self.device:
+            raise ValueError(f"cannot time from an event on {self.device} to one on {end.device}")
         self.synchronize()
         end.synchronize()
         return 1000 * end._recorded().seconds_since(self._recorded())
 
     def _recorded(self) -> Marker:
         if self._marker is None:
-            raise ValueError("the event has not been recorded")
+            raise ValueError("the event has not been recorded, or only while a graph was being captured")
         return self._marker
 
 
@@ -145,23 +217,35 @@ class Graph:
         self._recording: Recording | None = None
 
     def __enter__(self) -> Self:
-        if self._stream._queue.recording is not None:
-            raise ValueError("the graph is being captured already")
+        _refuse_capture("start another capture")
+        self.device.raise_failure()
         self._stream._queue.start_recording()
         self._stream.__enter__()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         self._stream.__exit__()
-        recording = self._stream._queue.stop_recording()
-        self._recording = None if kind else recording
+        self._recording = None
+        if kind is None:
+            self._recording = self._stream._queue.stop_recording()
+        else:
+            with contextlib.suppress(DeviceError):
+                self._stream._queue.stop_recording()
 
-    def replay(self, stream: Stream | None = None) -> None:
+    def replay(self, stream: Any = None) -> None:
         """Runs the captured work in `stream`, or in the current one."""
-        if self._recording is None:
+        _refuse_capture("replay a graph")
+        device, recording = self.device, self._recording
+        if recording is None:
             raise ValueError("the graph is empty: capture work with `with graph:` first")
-        queue = current_queue(self.device) if stream is None else queue_of(stream, self.device)
-        self.device.raise_failure()
-        for memory, written in self._recording.uses.items():
+        queue = (
+            _current_queue(device, recording.library_queues) if stream is None else queue_of(stream, device)
+        )
+        device.raise_failure()
+        for memory, written in recording.uses.items():
             memory.order(queue, written)
-        queue.replay(self._recording)
+        for library_queue in recording.library_queues:
+            queue.wait_for(library_queue())
+        if recording.owners:
+            queue.borrow(recording.owners)
+        queue.replay(recording)

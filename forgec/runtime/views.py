@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -23,9 +24,9 @@ class View:
         "array_type",
         "device",
         "dtype",
+        "library_queue",
         "owner",
         "pointer",
-        "queue",
         "shape",
         "strides",
         "writable",
@@ -40,7 +41,7 @@ class View:
         dtype: np.dtype,
         owner: object,
         writable: bool = True,
-        queue: Queue | None = None,
+        library_queue: Callable[[], Queue] | None = None,
     ) -> None:
         self.device = device
         self.pointer = pointer
@@ -49,7 +50,7 @@ class View:
         self.dtype = dtype
         self.owner = owner  # keeps the memory alive; an Allocation if the memory is forgec's
         self.writable = writable
-        self.queue = queue  # where another library orders its work on this memory
+        self.library_queue = library_queue  # gives the current stream of the library that owns the memory
         self.array_type = array_type(from_dtype(dtype), pointer, shape, strides)
 
     @classmethod
@@ -69,14 +70,16 @@ class View:
             view.dtype,
             view.owner,
             view.writable,
-            view.queue,
+            view.library_queue,
         )
 
     def window(self, shape: Shape, strides: Shape, offset: int = 0, dtype: np.dtype | None = None) -> Self:
         """Another view of the same memory."""
         dtype = self.dtype if dtype is None else dtype
         pointer = self.pointer + offset
-        return type(self)(self.device, pointer, shape, strides, dtype, self.owner, self.writable, self.queue)
+        return type(self)(
+            self.device, pointer, shape, strides, dtype, self.owner, self.writable, self.library_queue
+        )
 
     def extent(self) -> tuple[int, int]:
         """The first address that it covers, and the one past its last."""
@@ -96,13 +99,20 @@ class View:
         return max(low, other_low) < min(high, other_high) and self.device is other.device
 
     def order(self, queue: Queue, writes: bool) -> None:
-        """Makes `queue` wait for earlier work on this memory."""
+        """Makes `queue` wait for earlier work on this memory, which lasts through the work that comes next."""
         if isinstance(self.owner, Allocation):
-            self.owner.order(queue, writes)
-        elif queue.recording is not None:
-            queue.recording.owners.append(self.owner)
-        elif self.queue is not None:
-            queue.wait_for(self.queue)
+            return self.owner.order(queue, writes)
+        theirs = self.library_queue() if self.library_queue else None
+        if theirs is not None and theirs.handle == queue.handle and queue.recording is None:
+            return  # The library orders its own stream's work, and its allocator knows of it.
+        if (recording := queue.active_recording()) is not None:
+            recording.owners.append(self.owner)
+            if self.library_queue:
+                recording.library_queues[self.library_queue] = None
+            return
+        if theirs is not None:
+            queue.wait_for(theirs)
+        queue.borrow(self.owner)
 
     def on_host(self) -> np.ndarray:
         """A NumPy array over the same memory, which has to be the host's."""

@@ -42,7 +42,9 @@ def test_a_failure_names_its_line_block_and_thread(device):
 def test_one_of_many_failures_is_reported_whole(device):
     with pytest.raises(fc.KernelError) as caught:
         run(halve, 2 * np.arange(2**16) + 1, grid=256, block=256)
-    i, value, block, thread = map(int, re.search(r"x\[(\d+)\D+(\d+)\D+(\d+)\D+(\d+)", str(caught.value)).groups())
+    i, value, block, thread = map(
+        int, re.search(r"x\[(\d+)\D+(\d+)\D+(\d+)\D+(\d+)", str(caught.value)).groups()
+    )
     assert value == 2 * i + 1 and i == 256 * block + thread
     assert_usable()
 

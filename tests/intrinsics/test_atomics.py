@@ -51,7 +51,9 @@ def test_contended_updates(device, dtype, shared):
 @pytest.mark.parametrize("dtype", WORDS + HALVES)
 def test_every_update_assembles(target, dtype):
     table = operations(dtype)
-    ptx = assemble(update_all, np.zeros(3, dtype), np.zeros((7, 3), dtype), tuple(table), False, target=target)
+    ptx = assemble(
+        update_all, np.zeros(3, dtype), np.zeros((7, 3), dtype), tuple(table), False, target=target
+    )
     native = len(table) if dtype in WORDS[:4] else 0 if dtype is HALVES[1] and target == "sm_75" else 2
     assert len(re.findall(r"atom\.relaxed\.gpu\.global\.(?!cas)", ptx)) == native
 

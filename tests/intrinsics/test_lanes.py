@@ -35,7 +35,12 @@ def sources(count, amount, width):
     t = np.arange(count)
     first, flipped = t - t % width, t ^ amount
     wanted = [first + amount % width, t - amount, t + amount, flipped]
-    exists = [True, t - amount >= first, t + amount < first + width, (flipped < first + width) & (amount < 32)]
+    exists = [
+        True,
+        t - amount >= first,
+        t + amount < first + width,
+        (flipped < first + width) & (amount < 32),
+    ]
     return np.array([np.where(ok & (lane < count), lane, t) for lane, ok in zip(wanted, exists, strict=True)])
 
 

@@ -73,7 +73,9 @@ def test_a_run_that_is_known_to_be_aligned_needs_no_promise():
         fc.vstore(y, 4 * fc.global_idx(), fc.vload(x, 4 * fc.global_idx(), 4))
 
     x = fc.zeros(64, np.float32, device="cpu")
-    found = re.findall(r"(?:ld|st)\.global\S*", assemble(unpromised, x, fc.zeros(64, np.float32, device="cpu")))
+    found = re.findall(
+        r"(?:ld|st)\.global\S*", assemble(unpromised, x, fc.zeros(64, np.float32, device="cpu"))
+    )
     assert len(found) == 2 and all(".v4." in access for access in found)
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from support import run
 
 import forgec as fc
 from forgec.backends import cache
 from forgec.codegen import llvm
-from support import run
 
 FLOATS = np.zeros(8, np.float32)
 

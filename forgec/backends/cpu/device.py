@@ -61,11 +61,11 @@ class CpuQueue(Queue):
     def allocate(self, size: int, zeroed: bool = False) -> Allocation:
         return _HostMemory(size, zeroed, self)
 
-    def upload(self, pointer: int, data: np.ndarray) -> None:
-        ctypes.memmove(pointer, data.ctypes.data, data.nbytes)
+    def borrow(self, owner: object) -> None:
+        pass
 
-    def download(self, data: np.ndarray, pointer: int) -> None:
-        ctypes.memmove(data.ctypes.data, pointer, data.nbytes)
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._submit(ctypes.memmove, target, source, size)
 
     def zero(self, pointer: int, size: int) -> None:
         self._submit(ctypes.memset, pointer, 0, size)
@@ -77,7 +77,7 @@ class CpuQueue(Queue):
         return _Moment()
 
     def wait_until(self, marker: Any) -> None:
-        pass
+        marker.synchronize()
 
     def finish(self) -> None:
         pass

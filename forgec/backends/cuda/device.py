@@ -1,24 +1,27 @@
-"""An NVIDIA GPU: its context, its memory pool and the code loaded on it."""
+"""An NVIDIA GPU: its context, its streams and the code loaded on it."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 from typing import Any
 
 import numpy as np
 
-from forgec.backends.cuda.driver import Context, Relaxed, check, cu
-from forgec.backends.cuda.queue import CudaQueue, release_with
+from forgec.backends.cuda.driver import Context, check, cu
+from forgec.backends.cuda.lifetimes import Lifetimes
+from forgec.backends.cuda.pool import Pool
+from forgec.backends.cuda.queue import CudaQueue
 from forgec.backends.cuda.target import ARCHITECTURES, find_target
-from forgec.backends.device import Device, Queue, Recording
+from forgec.backends.device import Device, Queue, made_once
 from forgec.backends.mailbox import Mailbox
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError, DeviceError
 
 _LOG_BYTES = 4096
-# Freed memory is kept for reuse up to this share of the card, and beyond it goes back to other libraries.
-_POOL_SHARE = 4
+_OLDEST_DRIVER = 13000  # the one that cuda-bindings 13 takes its entry points from
+_LEGACY_STREAM = 1
+# A program that keeps making streams must not pile up their scratch memory. torch has 128 on each GPU.
+_MOST_FOREIGN_QUEUES = 256
 
 
 def open_devices() -> list[Device]:
@@ -26,6 +29,12 @@ def open_devices() -> list[Device]:
         check(cu.cuInit(0), "start the NVIDIA driver")
     except RuntimeError:
         raise DeviceError("no NVIDIA driver is installed (libcuda was not found)") from None
+    version = check(cu.cuDriverGetVersion(), "ask for the driver's version")
+    if version < _OLDEST_DRIVER:
+        raise DeviceError(
+            f"the NVIDIA driver is too old: it is for CUDA {version // 1000}.{version % 1000 // 10}, "
+            f"and forgec needs one for CUDA {_OLDEST_DRIVER // 1000}.0 or later"
+        )
     found = [CudaDevice(index) for index in range(check(cu.cuDeviceGetCount(), "count the GPUs"))]
     if not found:
         raise DeviceError("the NVIDIA driver sees no GPU")
@@ -35,7 +44,7 @@ def open_devices() -> list[Device]:
 class CudaFunction:
     def __init__(self, device: CudaDevice, compiled: Compiled) -> None:
         self._call = device.context.call
-        with Relaxed():
+        with device.context.relaxed():
             module = self._load(device, compiled)
             self.handle = self._call(
                 "find a kernel", cu.cuModuleGetFunction, module, compiled._symbol.encode()
@@ -100,66 +109,87 @@ class CudaDevice(Device):
         self.limits = self.target.limits._replace(
             shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         )
-        self.foreign_recordings: dict[int, Recording] = {}
         self._foreign_queues: dict[int, CudaQueue] = {}
 
-    @functools.cached_property
+    @made_once
     def context(self) -> Context:
         return Context(self._handle)
 
-    @functools.cached_property
+    @made_once
+    def pool(self) -> Pool:
+        with self.context.relaxed():
+            return Pool(self)
+
+    @made_once
+    def lifetimes(self) -> Lifetimes:
+        return Lifetimes(self.context)
+
+    @made_once
     def default_queue(self) -> CudaQueue:  # type: ignore[override]
         return CudaQueue(self, handle=0)
 
-    @functools.cached_property
+    @made_once
     def side_queue(self) -> CudaQueue:
         """For work that must stay out of a capture."""
         return CudaQueue(self)
 
-    @functools.cached_property
+    @made_once
     def mailbox(self) -> Mailbox:
-        with Relaxed():
+        with self.context.relaxed():
             return Mailbox(self)
 
     def new_queue(self) -> Queue:
         return CudaQueue(self)
 
     def foreign_queue(self, handle: int, owner: object = None) -> Queue:
-        """The queue for another library's stream."""
-        if handle in (0, 1):
+        if handle in (0, _LEGACY_STREAM):
             return self.default_queue
+        if self.is_capturing(handle):
+            # Asking a stream for its id would spoil its capture, and the scratch is the graph's anyway.
+            return CudaQueue(self, handle, owner)
         # Handles are recycled, and ids are not.
-        key = int(self.context.call("identify a stream", cu.cuStreamGetId, cu.CUstream(handle)))
-        if key not in self._foreign_queues:
-            self._foreign_queues[key] = CudaQueue(self, handle, owner)
-        return self._foreign_queues[key]
+        with self.context.relaxed():
+            key = int(self.context.call("identify a stream", cu.cuStreamGetId, cu.CUstream(handle)))
+        queue = self._foreign_queues.get(key)
+        if queue is None:
+            queue = self._foreign_queues.setdefault(key, CudaQueue(self, handle, owner))
+            for old in list(self._foreign_queues)[:-_MOST_FOREIGN_QUEUES]:
+                self._forget(old)
+        queue.owner = owner if queue.owner is None else queue.owner
+        return queue
 
-    def take(self, size: int, queue: CudaQueue) -> int:
-        """Memory from the pool, which `queue` may use at once."""
-        if size > self.memory_bytes:
-            raise DeviceError(f"out of memory: {size:,} bytes is more than {self.name} has")
-        doing = f"allocate {size:,} bytes on {self.name}"
-        return int(self.context.call(doing, cu.cuMemAllocFromPoolAsync, size, self._pool, queue.stream))
+    def _forget(self, key: int) -> None:
+        queue = self._foreign_queues.pop(key, None)
+        if queue is not None:
+            if queue.owner is None and queue.scratch:
+                # Its stream may be gone, so only the whole device can be waited for.
+                self.finish()
+                for memory in queue.scratch.values():
+                    memory.writer = self.side_queue
+            queue.scratch.clear()
 
-    def release(self, pointer: int, writer: CudaQueue, readers: tuple[Queue, ...]) -> None:
-        try:
-            with Relaxed():
-                queue = writer if writer.active_recording() is None else self.side_queue
-                for reader in readers:
-                    queue.wait_for(reader)
-                self.context.call("free memory", cu.cuMemFreeAsync, pointer, queue.stream)
-        except DeviceError:
-            # The context is broken, and the call that broke it has said so.
-            pass
+    def is_capturing(self, handle: int) -> bool:
+        status = self.context.call("ask about a capture", cu.cuStreamIsCapturing, cu.CUstream(handle))
+        return bool(status != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
 
     def shared_with_host(self, size: int) -> tuple[np.ndarray, int]:
         flags = cu.CU_MEMHOSTALLOC_DEVICEMAP | cu.CU_MEMHOSTALLOC_PORTABLE
-        address = int(self.context.call(f"pin {size:,} bytes", cu.cuMemHostAlloc, max(size, 1), flags))
+        with self.context.relaxed():
+            address = int(self.context.call(f"pin {size:,} bytes", cu.cuMemHostAlloc, max(size, 1), flags))
         block = (ctypes.c_uint8 * size).from_address(address)
-        release_with(block, self.context, cu.cuMemFreeHost, address)
-        memory = np.frombuffer(block, np.uint8)
-        memory[:] = 0
-        return memory, address
+        self.context.destroy_with(block, cu.cuMemFreeHost, address)
+        ctypes.memset(address, 0, size)
+        return np.ctypeslib.as_array(block), address
+
+    def is_pinned(self, pointer: int) -> bool:
+        return bool(self.context.attempt(cu.cuMemHostGetFlags, pointer)[0] == cu.CUresult.CUDA_SUCCESS)
+
+    def used_bytes(self) -> int:
+        return self.pool.used_bytes()
+
+    def trim(self) -> None:
+        self.finish()
+        self.pool.trim()
 
     def load(self, compiled: Compiled) -> CudaFunction:
         return CudaFunction(self, compiled)
@@ -167,6 +197,7 @@ class CudaDevice(Device):
     def finish(self) -> None:
         if "context" in self.__dict__:
             self.context.call("finish the GPU's work", cu.cuCtxSynchronize)
+            self.lifetimes.sweep()
 
     def max_threads(self, function: CudaFunction) -> int:
         return function.max_threads
@@ -175,18 +206,6 @@ class CudaDevice(Device):
         function.allow_shared(shared_bytes)
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(self.context.call("compute occupancy", query, function.handle, threads, shared_bytes))
-
-    @functools.cached_property
-    def _pool(self) -> Any:
-        properties = cu.CUmemPoolProps()
-        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self.index
-        pool = self.context.call("create a memory pool", cu.cuMemPoolCreate, properties)
-        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        kept = cu.cuuint64_t(self.memory_bytes // _POOL_SHARE)
-        self.context.call("size the memory pool", cu.cuMemPoolSetAttribute, pool, threshold, kept)
-        return pool
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

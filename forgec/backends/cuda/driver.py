@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 from forgec.errors import DeviceError
 
-__all__ = ["Context", "Relaxed", "check", "cu"]
+__all__ = ["Context", "check", "cu"]
 
 
 def check(result: tuple[Any, ...], doing: str) -> Any:
     """What a driver call returned after its status: None, one value or a tuple."""
     status, *values = result
-    if status:
+    if status != cu.CUresult.CUDA_SUCCESS:
         name, text = (lookup(status)[1] for lookup in (cu.cuGetErrorName, cu.cuGetErrorString))
         raise DeviceError(f"cannot {doing}: {(text or b'').decode()} ({(name or b'').decode()})")
     return values[0] if len(values) == 1 else tuple(values) or None
@@ -29,7 +31,7 @@ class Context:
         self._address = int(self.handle)
 
     def attempt(self, function: Callable[..., Any], *args: Any) -> Any:
-        if int(cu.cuCtxGetCurrent()[1]) == self._address:
+        if int(cu.cuCtxGetCurrent()[1] or 0) == self._address:
             return function(*args)
         check(cu.cuCtxPushCurrent(self.handle), "switch to the GPU")
         try:
@@ -40,13 +42,27 @@ class Context:
     def call(self, doing: str, function: Callable[..., Any], *args: Any) -> Any:
         return check(self.attempt(function, *args), doing)
 
-
-class Relaxed:
-    """Allows calls that a graph capture would forbid, such as allocating or loading code."""
-
-    def __enter__(self) -> None:
+    @contextlib.contextmanager
+    def relaxed(self) -> Iterator[None]:
+        """Allows calls that anyone's graph capture would forbid, such as allocating or loading code."""
+        exchange = cu.cuThreadExchangeStreamCaptureMode
         relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        self._mode = check(cu.cuThreadExchangeStreamCaptureMode(relaxed), "relax the capture mode")
+        before = self.call("relax the capture mode", exchange, relaxed)
+        try:
+            yield
+        finally:
+            self.attempt(exchange, before)
 
-    def __exit__(self, *exception: object) -> None:
-        cu.cuThreadExchangeStreamCaptureMode(self._mode)
+    @contextlib.contextmanager
+    def cleaning_up(self) -> Iterator[None]:
+        """For what the garbage collector calls. If the context is broken, the call that broke it said so."""
+        with contextlib.suppress(DeviceError), self.relaxed():
+            yield
+
+    def destroy_with(self, owner: object, destroy: Callable[..., Any], handle: Any) -> None:
+        """Destroys a driver object with its owner, but leaves it to the driver when the process ends."""
+        weakref.finalize(owner, self._destroy, destroy, handle).atexit = False
+
+    def _destroy(self, destroy: Callable[..., Any], handle: Any) -> None:
+        with self.cleaning_up():
+            self.attempt(destroy, handle)

@@ -1,15 +1,12 @@
-"""CUDA streams, with their events, graphs and stream-ordered memory."""
+"""CUDA streams, with their events and graphs."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-import weakref
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from forgec.backends.cuda.driver import Context, Relaxed, check, cu
+from forgec.backends.cuda.driver import check, cu
 from forgec.backends.device import Allocation, Dim3, Marker, Queue, Recording
 
 if TYPE_CHECKING:
@@ -18,17 +15,12 @@ if TYPE_CHECKING:
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # the keys of cuLaunchKernel's `extra`
 
 
-def release_with(owner: object, context: Context, destroy: Any, handle: Any) -> None:
-    """Destroys a driver object with its owner, but leaves it to the driver when the process ends."""
-    weakref.finalize(owner, context.attempt, destroy, handle).atexit = False
-
-
 class CudaMarker(Marker):
     def __init__(self, queue: CudaQueue, timed: bool) -> None:
         self._context = context = queue.device.context
         flags = 0 if timed else int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         self.event = context.call("create an event", cu.cuEventCreate, flags)
-        release_with(self, context, cu.cuEventDestroy, self.event)
+        context.destroy_with(self, cu.cuEventDestroy, self.event)
         context.call("record an event", cu.cuEventRecord, self.event, queue.stream)
 
     def synchronize(self) -> None:
@@ -45,58 +37,52 @@ class CudaMarker(Marker):
         return float(self._context.call("time events", cu.cuEventElapsedTime, start.event, self.event)) / 1000
 
 
-class CudaMemory(Allocation):
-    """Goes back to the pool once all the work that uses it is done."""
-
-    writer: CudaQueue
-
-    def __del__(self) -> None:
-        if self.size and not sys.is_finalizing():
-            self.writer.device.release(self.pointer, self.writer, self.readers)
-
-
 class CudaQueue(Queue):
     device: CudaDevice
+    closed = False
+    _owns_stream = False
 
     def __init__(self, device: CudaDevice, handle: int | None = None, owner: object = None) -> None:
         """A new stream, or with `handle`, one that `owner` keeps alive."""
         super().__init__(device)
         self._call = device.context.call
-        if handle is None:
-            stream = self._call(
-                "create a stream", cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
-            )
-            release_with(self, device.context, cu.cuStreamDestroy, stream)
-            handle = int(stream)
-        self.handle = handle
-        self.stream = cu.CUstream(handle)
+        flags = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self.handle = (
+            int(self._call("create a stream", cu.cuStreamCreate, flags)) if handle is None else handle
+        )
+        self.stream = cu.CUstream(self.handle)
         self.owner = owner
+        self._owns_stream = handle is None
+
+    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
+        if self._owns_stream and not exiting():
+            with self.device.context.cleaning_up():
+                # In a reference cycle, memory can outlast its queue. The side queue frees it then.
+                self.device.side_queue.wait_for(self)
+                self.closed = True
+                self._call("destroy a stream", cu.cuStreamDestroy, self.stream)
 
     def allocate(self, size: int, zeroed: bool = False) -> Allocation:
+        self.device.lifetimes.sweep()
         recording = self.active_recording()
-        if recording is not None:
-            # The memory lives as long as the graph does, so allocating it is no part of the graph.
-            with Relaxed():
-                memory = self.device.side_queue.allocate(size, zeroed)
-                self.device.side_queue.finish()
-            recording.uses[memory] = True
-            return memory
-        memory = CudaMemory(self.device.take(size, self) if size else 0, size, self)
-        if zeroed:
-            self.zero(memory.pointer, size)
+        # A graph's memory lives as long as the graph does, so allocating it is no part of the graph.
+        queue = self if recording is None else self.device.side_queue
+        with self.device.context.relaxed():
+            memory = self.device.pool.take(size, queue)
+            if zeroed:
+                queue.zero(memory.pointer, size)
+            if recording is not None:
+                queue.finish()
+                recording.uses[memory] = True
         return memory
 
-    def upload(self, pointer: int, data: np.ndarray) -> None:
-        self._call(
-            "copy to the GPU", cu.cuMemcpyHtoDAsync, pointer, data.ctypes.data, data.nbytes, self.stream
-        )
-        self.finish()
+    def borrow(self, owner: object) -> None:
+        self.device.lifetimes.borrow(owner)
 
-    def download(self, data: np.ndarray, pointer: int) -> None:
-        self._call(
-            "copy from the GPU", cu.cuMemcpyDtoHAsync, data.ctypes.data, pointer, data.nbytes, self.stream
-        )
-        self.finish()
+    def copy(self, target: int, source: int, size: int) -> None:
+        # Addresses are unified, so the driver knows which side each is on.
+        self._call("copy memory", cu.cuMemcpyAsync, target, source, size, self.stream)
+        self.device.lifetimes.submitted(self)
 
     def zero(self, pointer: int, size: int) -> None:
         if size:
@@ -111,6 +97,7 @@ class CudaQueue(Queue):
         extra[1], extra[3] = ctypes.addressof(buffer), ctypes.addressof(extra) + 40
         launch = function.handle, *grid, *block, shared_bytes, self.stream
         self._call("launch", cu.cuLaunchKernel, *launch, 0, ctypes.addressof(extra) if parameters else 0)
+        self.device.lifetimes.submitted(self)
 
     def mark(self, timed: bool = False) -> Marker:
         return CudaMarker(self, timed)
@@ -119,12 +106,15 @@ class CudaQueue(Queue):
         self._call("wait for an event", cu.cuStreamWaitEvent, self.stream, marker.event, 0)
 
     def wait_for(self, other: Queue) -> None:
+        if isinstance(other, CudaQueue) and other.closed:
+            other = self.device.side_queue
         # A capture can neither wait for work outside it nor be waited for.
         if other is not self and self.active_recording() is None and other.active_recording() is None:
             super().wait_for(other)
 
     def finish(self) -> None:
         self._call("finish the GPU's work", cu.cuStreamSynchronize, self.stream)
+        self.device.lifetimes.sweep()
 
     def start_recording(self) -> None:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
@@ -138,16 +128,16 @@ class CudaQueue(Queue):
             recording.work = self._call("build a graph", cu.cuGraphInstantiate, graph, 0)
         finally:
             self._call("destroy a graph", cu.cuGraphDestroy, graph)
-        release_with(recording, self.device.context, cu.cuGraphExecDestroy, recording.work)
+        self.device.context.destroy_with(recording, cu.cuGraphExecDestroy, recording.work)
         return recording
 
     def active_recording(self) -> Recording | None:
         if self.recording is not None or not self.handle:
             return self.recording
-        status, capture, *_ = self._call("ask about a capture", cu.cuStreamGetCaptureInfo, self.stream)
-        if status == cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
-            return None
-        return self.device.foreign_recordings.setdefault(int(capture), Recording())
+        return (
+            self.device.lifetimes.recording_of(self.stream) if self.device.is_capturing(self.handle) else None
+        )
 
     def replay(self, recording: Recording) -> None:
         self._call("launch a graph", cu.cuGraphLaunch, recording.work, self.stream)
+        self.device.lifetimes.submitted(self)

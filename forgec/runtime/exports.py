@@ -1,0 +1,80 @@
+"""Lending forgec's memory to other libraries, through DLPack and the CUDA array interface."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from forgec.backends.device import Allocation, Device, Queue
+from forgec.runtime import dlpack, library_streams
+from forgec.runtime.streams import current_queue
+from forgec.runtime.views import View, contiguous_strides
+
+HOST = dlpack.CPU, 0
+_NO_ORDERING = -1
+
+
+def dlpack_device(device: Device) -> tuple[int, int]:
+    backend, _, index = device.name.partition(":")
+    if not device.is_host and backend != "cuda":
+        raise BufferError(f"arrays on {device} cannot be shared through DLPack")
+    return HOST if device.is_host else (dlpack.CUDA, int(index))
+
+
+def capsule(view: View, stream: int | None, max_version: tuple[int, int] | None, copied: bool) -> Any:
+    """NumPy describes the memory without touching it, and brings a deleter that is safe on any thread."""
+    if view.dtype.names:
+        raise BufferError("DLPack has no structs: share one field, as in `a['x']`, or a `.view()` of numbers")
+    is_bfloat = view.dtype == ml_dtypes.bfloat16
+    stand_in = view.on_host()
+    result = (stand_in.view(np.uint16) if is_bfloat else stand_in).__dlpack__(max_version=max_version)
+    tensor, header = dlpack.tensor_in(result)
+    if is_bfloat:
+        tensor.code = dlpack.BFLOAT
+    if copied and header is not None:
+        header.flags |= dlpack.IS_COPIED
+    if not view.device.is_host:
+        tensor.device_type, tensor.device_id = dlpack_device(view.device)
+        tensor.data = view.pointer if stand_in.size else None
+        if stream != _NO_ORDERING:
+            _order_consumer(view, stream or 0)
+    return result
+
+
+def cuda_array_interface(view: View) -> dict[str, Any]:
+    if not view.device.name.startswith("cuda"):
+        raise AttributeError(f"an array on {view.device} has no __cuda_array_interface__")
+    if view.dtype == ml_dtypes.bfloat16:
+        raise AttributeError("__cuda_array_interface__ has no bfloat16: use DLPack")
+    queue = current_queue(view.device, [view])
+    _hand_over(view, queue)
+    contiguous = view.strides == contiguous_strides(view.shape, view.dtype.itemsize)
+    return {
+        "version": 3,
+        "shape": view.shape,
+        "strides": None if contiguous else view.strides,
+        "typestr": view.dtype.str,
+        "descr": view.dtype.descr,
+        "data": (0 if 0 in view.shape else view.pointer, not view.writable),
+        "stream": queue.handle or dlpack.LEGACY_STREAM,
+    }
+
+
+def _order_consumer(view: View, handle: int) -> None:
+    device = view.device
+    if (known := library_streams.queue_for(device, handle)) is not None:
+        return _hand_over(view, known)
+    # Nothing keeps this stream alive, so the memory must not come to depend on it.
+    queue = current_queue(device, [view])
+    _hand_over(view, queue)
+    device.foreign_queue(handle).wait_for(queue)
+
+
+def _hand_over(view: View, queue: Queue) -> None:
+    """The consumer may write, so `queue` waits for readers too."""
+    if isinstance(view.owner, Allocation):
+        view.owner.order(queue, writes=True)
+    elif view.library_queue:
+        queue.wait_for(view.library_queue())

@@ -1,0 +1,40 @@
+"""The current streams of the libraries that have one."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from forgec.backends.device import Device, Queue
+
+
+@functools.cache
+def of_torch(device: Any) -> Callable[[], Queue]:
+    def current() -> Queue:
+        stream = sys.modules["torch"].cuda.current_stream(device.index)
+        return device.foreign_queue(stream.cuda_stream, stream)  # type: ignore[no-any-return]
+
+    return current
+
+
+@functools.cache
+def of_cupy(device: Any) -> Callable[[], Queue]:
+    def current() -> Queue:
+        stream = sys.modules["cupy"].cuda.get_current_stream(device.index)
+        return device.foreign_queue(stream.ptr, stream)  # type: ignore[no-any-return]
+
+    return current
+
+
+def queue_for(device: Device, handle: int) -> Queue | None:
+    """The queue for a bare handle, if it is a library's current stream. That one can be kept alive."""
+    if not device.name.startswith("cuda"):
+        return None
+    found = []
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        found.append(of_torch(device)())
+    if "cupy" in sys.modules:
+        found.append(of_cupy(device)())
+    return next((queue for queue in found if queue.handle == handle), None)
