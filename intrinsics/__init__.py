@@ -62,6 +62,7 @@ from forgec.intrinsics.warp import (
     warp_any,
     warp_barrier,
 )
+from forgec.runtime.checking import is_checked
 
 __all__ = [
     "active_mask",
@@ -99,6 +100,7 @@ __all__ = [
     "global_dim",
     "global_idx",
     "grid_dim",
+    "is_checked",
     "is_constant",
     "lane_idx",
     "lanemask_lt",

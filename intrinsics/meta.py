@@ -8,11 +8,12 @@ from forgec.errors import CompileError
 from forgec.frontend import memory, messages
 from forgec.frontend.attributes import as_type
 from forgec.frontend.builder import Builder
-from forgec.frontend.conversions import lower
+from forgec.frontend.conversions import as_int, lower
 from forgec.frontend.paths import branch
-from forgec.frontend.registry import macro
+from forgec.frontend.registry import expands, macro
 from forgec.frontend.sequences import as_sequence
 from forgec.frontend.values import NONE, Item, Static, constant, is_static, pack, type_of
+from forgec.runtime.checking import is_checked
 from forgec.types.composites import tuple_of
 from forgec.types.scalars import BOOL
 
@@ -43,10 +44,15 @@ def is_constant(b: Builder, value: Item) -> Item:
     return Static(is_static(value))
 
 
-@macro
-def is_checked(b: Builder) -> Item:
-    """Whether the kernel is being compiled for checked mode."""
+@expands(is_checked)
+def _is_checked(b: Builder) -> Item:
     return Static(b.options.checked)
+
+
+@macro
+def integer(b: Builder, value: Item, role: Item) -> Item:
+    """An integer of any type as an `int`. Unlike `int(...)`, it refuses a float."""
+    return as_int(b, value, role.value)
 
 
 @macro

@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from forgec.errors import CompileError
 from forgec.frontend import limits, memory
 from forgec.frontend.builder import Builder
 from forgec.frontend.lowlevel import address_of, option, place_of, pointer_to, refuse, space_of
 from forgec.frontend.registry import compile_time, macro
-from forgec.frontend.values import Item, constant
-from forgec.intrinsics.meta import is_constant, unroll, zero_of
+from forgec.frontend.values import ArrayView, Item, Static, constant, describe
+from forgec.intrinsics.meta import integer, is_constant, unroll, zero_of
 from forgec.types.arrays import alignment_of
 from forgec.types.composites import tuple_of
 
@@ -30,6 +32,8 @@ def vload(x: Any, i: Any, n: int, *, aligned: bool = False, cache: str | None = 
 
 def vstore(x: Any, i: Any, values: Any, *, aligned: bool = False, cache: str | None = None) -> None:
     """`x[i:i+len(values)] = values`, all in bounds. The keywords are those of `vload`."""
+    if not isinstance(values, tuple):
+        refuse("vstore takes a tuple of values")
     row, start = locate_run(x, i, len(values), cache)
     if not is_wide(row, start, len(values), aligned):
         for k in unroll(range(len(values))):
@@ -56,6 +60,13 @@ def async_commit() -> None:
 
 def async_wait(pending: int = 0) -> None:
     """Waits until at most `pending` of this thread's groups are unfinished. Other threads need a barrier."""
+    if not is_constant(pending) or not isinstance(pending, int) or pending < 0:
+        refuse("`pending` must be a count that is known at compile time")
+    wait_for_copies(pending)
+
+
+def wait_for_copies(pending: int) -> None:
+    pass
 
 
 def copy_now(dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool, aligned: bool) -> None:
@@ -78,14 +89,14 @@ def store_streaming(row: Any, start: int, values: Any) -> None:
 def locate_run(x: Any, i: Any, n: int, cache: str | None = None) -> tuple[Any, int]:
     """The row that holds a run, and its start counted from the left."""
     index = i if isinstance(i, tuple) else (i,)
-    if len(index) != x.ndim:
+    if len(index) != _rank(x):
         refuse(f"this array takes {x.ndim} indices, not {len(index)}", "pass them as a tuple")
-    if not is_constant(n) or n < 0:
-        refuse("the length of a run must be known at compile time, and not negative")
+    if not is_constant(n) or not isinstance(n, int | np.integer) or n < 0:
+        refuse("the length of a run must be a count that is known at compile time")
     if cache not in (None, "streaming"):
         refuse(f"cache must be None or 'streaming', not {cache!r}")
     row, start = x[index[:-1]] if x.ndim > 1 else x, index[-1]
-    start = int(start) + len(row) if start < 0 else int(start)
+    start = integer(start, "an index") + (len(row) if start < 0 else 0)
     if option("checked"):
         assert n == 0 or 0 <= start <= len(row) - n, (
             f"elements {start}:{start + n} are out of bounds for size {len(row)}"
@@ -94,12 +105,7 @@ def locate_run(x: Any, i: Any, n: int, cache: str | None = None) -> tuple[Any, i
 
 
 def is_wide(row: Any, start: int, n: int, aligned: bool) -> bool:
-    if (
-        n == 0
-        or not is_constant(row.strides[0])
-        or row.strides[0] != row.itemsize
-        or space_of(row) == "local"
-    ):
+    if n == 0 or space_of(row) == "local" or not _is_dense(row):
         return False
     width = access_width(n * row.itemsize)
     fits = address_of(pointer_to(row, start, "read")) % width == 0
@@ -113,12 +119,26 @@ def access_width(size: int) -> int:
     return alignment_of(size)
 
 
+@macro
+def _rank(b: Builder, x: Item) -> Item:
+    if not isinstance(x, ArrayView) or not x.shape:
+        raise CompileError(f"expected an array with at least one axis, not {describe(x)}")
+    return Static(len(x.shape))
+
+
+@macro
+def _is_dense(b: Builder, row: Item) -> Item:
+    """Whether a run is known to have the bytes of a tuple of its elements."""
+    stride, size = row.strides[0], row.element.size
+    return Static(
+        isinstance(stride, Static) and stride.value == size and tuple_of([row.element] * 2).size == 2 * size
+    )
+
+
 def _run(b: Builder, row: Item, start: Item, n: int) -> memory.Place:
     limits.check_unroll(n)
     first = place_of(b, row, start)
     run = tuple_of([first.type] * n)
-    if run.size != n * first.type.size:
-        raise CompileError("these packed records cannot be moved as a vector")
     return dataclasses.replace(first, type=run, alignment=alignment_of(run.size))
 
 

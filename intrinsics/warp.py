@@ -11,8 +11,9 @@ from forgec.frontend.builder import Builder
 from forgec.frontend.lowlevel import bounded, refuse
 from forgec.frontend.registry import macro, primitive
 from forgec.frontend.values import Item, pack, type_of
-from forgec.intrinsics.meta import is_constant
+from forgec.intrinsics.meta import integer, is_constant
 from forgec.intrinsics.position import block_size, lane_idx, thread_rank, warp_size
+from forgec.runtime.checking import is_checked
 
 
 @primitive
@@ -47,26 +48,26 @@ def active_mask() -> Any:
 def shuffle(value: Any, lane: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The number, tuple or struct that another lane gives. `width` splits the warp into groups."""
     size = _group_size(width)
-    return _from_lane(value, (lane_idx() & -size) + (int(lane) & (size - 1)), True, mask)
+    return _from_lane(value, (lane_idx() & -size) + (integer(lane, "the lane") & (size - 1)), True, mask)
 
 
 def shuffle_up(value: Any, delta: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The value from `delta` lanes below. A lane with no source keeps its own."""
-    position = lane_idx() & (_group_size(width) - 1)
-    return _from_lane(value, lane_idx() - int(delta), (0 <= delta) & (delta <= position), mask, below=True)
+    delta, position = integer(delta, "the distance"), lane_idx() & (_group_size(width) - 1)
+    return _from_lane(value, lane_idx() - delta, (0 <= delta) & (delta <= position), mask, below=True)
 
 
 def shuffle_down(value: Any, delta: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The value from `delta` lanes above. A lane with no source keeps its own."""
-    size = _group_size(width)
+    delta, size = integer(delta, "the distance"), _group_size(width)
     return _from_lane(
-        value, lane_idx() + int(delta), (0 <= delta) & (delta < size - (lane_idx() & (size - 1))), mask
+        value, lane_idx() + delta, (0 <= delta) & (delta < size - (lane_idx() & (size - 1))), mask
     )
 
 
 def shuffle_xor(value: Any, bits: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The value from the lane whose index differs in `bits`. As in CUDA, a later group is no source."""
-    source = lane_idx() ^ int(bits)
+    source = lane_idx() ^ integer(bits, "the bits")
     return _from_lane(value, source, (0 <= source) & (source <= lane_idx() | (_group_size(width) - 1)), mask)
 
 
@@ -109,9 +110,9 @@ def mask_type() -> Any:
 
 def _lanes(mask: Any) -> Any:
     everyone = 2 ** warp_size() - 1
-    return mask_type()(
-        everyone if mask is None else mask & everyone if isinstance(mask, int) and is_constant(mask) else mask
-    )
+    if mask is None or (isinstance(mask, int) and is_constant(mask)):
+        return mask_type()(everyone if mask is None else mask & everyone)
+    return mask_type()(integer(mask, "the mask"))
 
 
 def _group_size(width: int | None) -> int:
@@ -119,7 +120,9 @@ def _group_size(width: int | None) -> int:
         return warp_size()
     if is_constant(width) and (not 0 < width <= warp_size() or width & (width - 1)):
         refuse(f"width must be a power of two up to {warp_size()}, not {width}")
-    return int(width)
+    if is_checked():
+        assert 0 < width <= warp_size() and width & (width - 1) == 0, f"width {width} is no power of two"
+    return integer(width, "the width")
 
 
 @macro
@@ -136,6 +139,6 @@ def _from_lane(value: Any, source: int, exists: bool, mask: Any, below: bool = F
     if not below:
         exists &= source - lane_idx() < block_size() - thread_rank()
     if mask is not None:
-        exists &= _lanes(mask) >> source & 1 != 0
+        exists &= _lanes(mask) >> (source & warp_size() - 1) & 1 != 0
     source = bounded(source if exists else lane_idx(), 0, warp_size() - 1)
     return _from_words(shuffle_words(_words(value), source, _lanes(mask)), value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -15,7 +15,7 @@ from forgec.frontend.emitter import Emitter
 from forgec.frontend.source import Source
 from forgec.frontend.unsupported import refuse_syntax
 from forgec.frontend.values import Conflict, Item, Static
-from forgec.tree.nodes import Buffer, Message, Parameter
+from forgec.tree.nodes import Buffer, Jump, Message, Op, Parameter, Value
 from forgec.types.composites import Type
 from forgec.types.scalars import Scalar
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from forgec.frontend.paths import Meeting
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+# The operations whose place checked mode may have to report.
+_TRACED = ("load", "store", "atomic", "native")
 
 _handlers: dict[type, Callable[..., Any]] = {}
 
@@ -77,6 +80,7 @@ class Frame:
     loops: list[LoopState] = field(default_factory=list)
     returns: Meeting | None = None
     is_kernel: bool = False
+    in_subscript: bool = False
 
 
 class Builder(Emitter):
@@ -95,9 +99,16 @@ class Builder(Emitter):
         self.parameters: dict[Hashable, Parameter] = {}
         self.allocations: dict[Hashable, Buffer] = {}
         self.messages: list[Message] = []
+        self.failures: list[Jump] = []  # each carries a message's number and its words
         self.numbers = itertools.count()
         self.loop_depth = 0  # of the run-time loops around this point, in all frames
         self._steps = 0
+
+    def emit(self, name: str, args: Sequence[Value], results: Sequence[Value], detail: Any = None) -> Op:
+        op = super().emit(name, args, results, detail)
+        if self.options.checked and name in _TRACED:
+            op.trace = self.trace()
+        return op
 
     def evaluate(self, node: ast.expr) -> Item:
         item = self.visit(node)

@@ -135,7 +135,7 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
     elif isinstance(host, Scalar | Composite) or (isinstance(host, type) and host in BY_CLASS):
         if len(args) != 1 or kwargs:
             raise CompileError(f"converting to {BY_CLASS.get(host, host)} takes one argument")
-        return convert(b, args[0], BY_CLASS.get(host, host))
+        return convert(b, args[0], BY_CLASS.get(host, host), explicit=True)
     elif isinstance(host, type) and (names := field_names(host)) is not None:
         return _new_struct(b, host, names, args, kwargs)
     elif isinstance(host, MethodType):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from forgec.errors import CompileError
-from forgec.frontend import hooks
+from forgec.frontend import checks, hooks
 from forgec.frontend.builder import Builder
 from forgec.frontend.emitter import TRUE
 from forgec.frontend.host import fold, number_parameter, parameter
@@ -28,8 +28,8 @@ from forgec.types.composites import Composite, Type
 from forgec.types.scalars import BFLOAT16, BOOL, FLOAT, FLOAT32, FLOAT64, INT, Scalar
 
 
-def convert(b: Builder, item: Item, type_: Type) -> Item:
-    """`item` as `type_`. What was known at compile time still is."""
+def convert(b: Builder, item: Item, type_: Type, explicit: bool = False) -> Item:
+    """`item` as `type_`. What was known at compile time still is. An `explicit` cast is meant to wrap."""
     if isinstance(type_, Composite):
         return _convert_members(b, item, type_)
     source = number_type(item)
@@ -46,6 +46,8 @@ def convert(b: Builder, item: Item, type_: Type) -> Item:
     if type_.kind == "c":
         parts = item.items if source.kind == "c" else (item, Static(0))
         return complex_number(type_, *(lower(b, part, type_.part) for part in parts))
+    if b.options.checked and not explicit:
+        checks.check_fit(b, item, type_)
     return _convert_real(b, item, type_)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from forgec.frontend import arithmetic, limits, operators
+from forgec.frontend import arithmetic, checks, limits, operators
 from forgec.frontend.arrays import Slice
 from forgec.frontend.attributes import locate_attribute
 from forgec.frontend.builder import Builder, lowers
@@ -13,7 +13,7 @@ from forgec.frontend.conditions import condition
 from forgec.frontend.memory import Place
 from forgec.frontend.sequences import each
 from forgec.frontend.subscripts import fetch, locate_item
-from forgec.frontend.values import NONE, Item, Static, pack
+from forgec.frontend.values import NONE, Item, Static, number_type, pack
 
 _BINARY = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -58,7 +58,10 @@ def combine(b: Builder, op: ast.operator, x: Item, y: Item, left: ast.expr | Non
     """`x op y`, which were written as `left` and `right`. Without `left` it is an augmented assignment."""
     name = _BINARY[type(op)]
     fused = arithmetic.fuse(b, name, x, y, _is_product(left), _is_product(right))
-    return fused or operators.binary(b, name, x, y, in_place=left is None)
+    result = fused or operators.binary(b, name, x, y, in_place=left is None)
+    if b.options.checked and b.frame.in_subscript and number_type(x) and number_type(y):
+        checks.check_overflow(b, name, x, y, result)
+    return result
 
 
 def _is_product(node: ast.expr | None) -> bool:
@@ -80,7 +83,13 @@ def _locate(b: Builder, node: ast.Subscript | ast.Attribute) -> Place | Item:
     base = locate(b, node.value)
     if isinstance(node, ast.Attribute):
         return locate_attribute(b, base, node.attr)
-    return locate_item(b, base, _key(b, node.slice))
+    frame = b.frame
+    outer, frame.in_subscript = frame.in_subscript, True
+    try:
+        key = _key(b, node.slice)
+    finally:
+        frame.in_subscript = outer
+    return locate_item(b, base, key)
 
 
 def _key(b: Builder, node: ast.expr) -> Item:

@@ -40,6 +40,8 @@ def lower(call: Call, target: Machine, options: Options, history: History) -> tu
         run_frame(b)
         if b.body is not None:
             stop_thread(b)
+        b.options = options._replace(checked=False)
+        body = messages.with_failure_exit(b, body)
         used = {value for node in walk(body) for value in operands(node)}
         # An array's pointer stays even if unused, because arrays decide where a launch runs.
         parameters = [p for p in b.parameters.values() if p.value in used or p.buffer]

@@ -42,10 +42,13 @@ class Place:
 def load(b: Builder, place: Place, wide: bool = False) -> Item:
     """Reads field by field, or if `wide`, in the fewest accesses that the alignment allows."""
     layout = _layout(place.type)
+    padded = wide and sum(leaf.size for _, leaf in layout) < place.type.size
     pieces = []
     for offset, word, count in _accesses(place, layout, wide):
         part = place.part(b, offset, word)
-        words = b.emit("load", [part.pointer], [fresh(word) for _ in range(count)], Access(part.alignment))
+        words = b.emit(
+            "load", [part.pointer], [fresh(word) for _ in range(count)], Access(part.alignment, padded)
+        )
         pieces += [(offset + index * word.size, value) for index, value in enumerate(words.results)]
     return _assemble(b, place.type, iter(_repack(b, pieces, layout)))
 

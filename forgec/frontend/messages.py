@@ -9,11 +9,13 @@ from forgec.errors import CompileError
 from forgec.frontend import hooks, memory
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conditions import condition
+from forgec.frontend.conversions import lower
+from forgec.frontend.emitter import fresh
 from forgec.frontend.paths import branch, stop_thread
 from forgec.frontend.values import NONE, Item, Static, Text, constant, describe, is_static, pack, type_of
-from forgec.tree.nodes import Field, Message
+from forgec.tree.nodes import Block, Body, Field, Jump, Literal, Message, walk
 from forgec.types.composites import tuple_of
-from forgec.types.scalars import UINT64
+from forgec.types.scalars import INT, UINT64
 
 MOST_WORDS = 60
 CONVERSIONS = {"": lambda value: value, "r": repr, "s": str, "a": ascii}
@@ -67,8 +69,30 @@ def encode(b: Builder, *items: Item) -> tuple[Item, Item]:
 
 def fail(b: Builder, *items: Item) -> None:
     """Reports a `KernelError` and stops the thread."""
-    b.call(hooks.report_failure, *encode(b, *items))
+    number, words = encode(b, *items)
+    args = [lower(b, number, INT), *(lower(b, word, UINT64) for word in words.items)]
+    assert b.body is not None
+    b.failures.append(Jump(None, args))
+    b.body.append(b.failures[-1])
+    b.body = None
+
+
+def with_failure_exit(b: Builder, body: Body) -> Body:
+    """Leads all of a kernel's failures to one piece of code that reports them."""
+    inside = set(walk(body)) if b.failures else set()
+    jumps = [jump for jump in b.failures if jump in inside]
+    if not jumps:
+        return body
+    count = max(len(jump.args) for jump in jumps)
+    block = Block(body, [fresh(INT), *(fresh(UINT64) for _ in range(count - 1))])
+    for jump in jumps:
+        jump.target = block
+        jump.args += [Literal(UINT64, 0)] * (count - len(jump.args))
+    b.body = whole = [block]
+    b.facts = {}
+    b.call(hooks.report_failure, block.values[0], pack(block.values[1:]))
     stop_thread(b)
+    return whole
 
 
 @lowers(ast.Assert)

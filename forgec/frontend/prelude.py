@@ -29,7 +29,7 @@ def _clip(index: int, lowest: int, highest: int, length: int) -> int:
 
 
 def check_index(index: Any, length: int, axis: int) -> None:
-    if not -length <= index < length:
+    if (index < -length) | (index >= length):
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 

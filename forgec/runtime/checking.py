@@ -11,7 +11,10 @@ _checked = contextvars.ContextVar(
     "forgec checked", default=os.environ.get("FORGEC_CHECK", "") not in ("", "0")
 )
 
-is_checked = _checked.get
+
+def is_checked() -> bool:
+    """Whether checked mode is on. Inside a kernel, this is known at compile time."""
+    return _checked.get()
 
 
 @contextlib.contextmanager

@@ -61,6 +61,7 @@ class Op:
     results: tuple[Value, ...]
     detail: Any
     line: tuple[str, int]
+    trace: tuple[Location, ...] = ()  # kept in checked mode only
 
 
 @dataclass(slots=True, eq=False)

@@ -24,6 +24,7 @@ class Access(NamedTuple):
     """The detail of a load or store. Several values make one vector access."""
 
     alignment: int
+    padded: bool = False  # whether it may take in bytes that belong to no field
 
 
 class Atomic(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forgec.frontend.lowlevel import assembly, option, pointer_to, refuse, reinterpret, space_of, target
+from forgec.frontend.lowlevel import assembly, option, pointer_to, reinterpret, space_of, target
 from forgec.frontend.registry import override
 from forgec.intrinsics import vectors
 from forgec.intrinsics.meta import is_constant, typeof, unroll, zero_of
@@ -44,10 +44,8 @@ def _async_commit() -> None:
         assembly("cp.async.commit_group;", "", None)
 
 
-@override(vectors.async_wait, "cuda")
-def _async_wait(pending: int = 0) -> None:
-    if not is_constant(pending) or not isinstance(pending, int) or pending < 0:
-        refuse("`pending` must be a count that is known at compile time")
+@override(vectors.wait_for_copies, "cuda")
+def _wait_for_copies(pending: int) -> None:
     if _copies_asynchronously():
         assembly(f"cp.async.wait_group {pending};", "", None)
 

@@ -97,7 +97,7 @@ def test_nothing_waits_for_a_failed_thread(device, thread, step, checked):
 
 
 def test_a_failure_is_raised_once_by_a_later_launch(device):
-    odd, even = fc.ones(1, int), fc.zeros(1, int)
+    odd, even = fc.to_device(np.ones(1, int)), fc.zeros(1, int)
     with pytest.raises(fc.KernelError, match="is 1"):
         halve[1, 1](odd)
         while True:

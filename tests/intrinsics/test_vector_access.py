@@ -64,7 +64,7 @@ def test_sixteen_bytes_take_one_access(target, dtype, n):
     ptx = assemble(move_aligned, x, x.copy(), n, target=target)
     for access in ("ld", "st"):
         found = re.findall(rf"{access}\.global\S*", ptx)
-        assert len(found) == n * x.itemsize // 16 and all(".v4." in access for access in found)
+        assert len(found) == n * x.itemsize // 16 and all(re.search(r"v4\.\w32|v2\.b64", a) for a in found)
 
 
 def test_a_run_that_is_known_to_be_aligned_needs_no_promise():
