@@ -51,9 +51,9 @@ def lower(call: Call, target: Machine, options: Options, history: History) -> tu
     return program, b.captures
 
 
-def result_type(call: Call, target: Machine, options: Options) -> tuple[Type, Captures]:
+def result_type(call: Call, target: Machine, options: Options, history: History) -> tuple[Type, Captures]:
     """The type that a function returns for these arguments."""
-    b = Builder(target, options, Captures({}), call.adopt)
+    b = Builder(target, options, Captures(history), call.adopt)
     with _diagnostics(b):
         _enter(b, call)
         b.frame.is_kernel = False
