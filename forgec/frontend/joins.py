@@ -143,7 +143,7 @@ def fill(b: Builder, merged: Item, item: Item | None, blanks: Blanks) -> Iterato
                 yield item or Literal(merged.type, 0)
             else:
                 yield lower(b, item, merged.type)
-    elif isinstance(merged, Aggregate | ArrayView) and merged is not item:
+    elif isinstance(merged, Aggregate | ArrayView):
         if item is not None and (type_ := number_type(merged)):
             if merged.items[0] not in blanks:  # type: ignore[union-attr]
                 return

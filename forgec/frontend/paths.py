@@ -71,7 +71,7 @@ class Meeting:
         for edge in edges:
             pairs = [(value, edge.value), *((shape, edge.names.get(name)) for name, shape in merged.items())]
             edge.resume(b)
-            jump(b, block, filling(b, pairs, blanks))
+            jump(b, block, filling(b, [(shape, own) for shape, own in pairs if shape is not own], blanks))
         self._enclose(block)
         b.frame.names, b.facts = first.names | merged, self._facts
         return value
