@@ -14,6 +14,14 @@ def read_position(name: str, axis: int) -> Any:
     """`thread_idx`, `block_idx`, `block_dim` or `grid_dim`, as any integer type."""
 
 
+def read_rank() -> int:
+    return (thread_idx(2) * block_dim(1) + thread_idx(1)) * block_dim(0) + thread_idx(0)
+
+
+def read_block_size() -> int:
+    return block_dim(0) * block_dim(1) * block_dim(2)
+
+
 def thread_idx(axis: int = 0) -> int:
     """This thread's index in its block."""
     return bounded(read_position("thread_idx", _axis(axis)), 0, _most_threads() - 1)
@@ -48,13 +56,12 @@ def global_dim(axis: int = 0) -> int:
 
 def thread_rank() -> int:
     """This thread's place in its block, counting along axis 0 first. Warps are runs of consecutive ranks."""
-    rank = (thread_idx(2) * block_dim(1) + thread_idx(1)) * block_dim(0) + thread_idx(0)
-    return bounded(rank, 0, _most_threads() - 1)
+    return bounded(read_rank(), 0, _most_threads() - 1)
 
 
 def block_size() -> int:
     """How many threads a block has in all."""
-    return bounded(block_dim(0) * block_dim(1) * block_dim(2), 1, _most_threads())
+    return bounded(read_block_size(), 1, _most_threads())
 
 
 def warp_size() -> int:

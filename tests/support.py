@@ -1,5 +1,8 @@
 """What tests of every kind share."""
 
+import inspect
+import re
+
 import numpy as np
 
 import forgec as fc
@@ -22,3 +25,10 @@ def assemble(kernel, *args, target="sm_90", **kwargs):
     compiled = kernel.compile(*args, target=target, **kwargs)
     assert compiled.resources.registers, "ptxas is missing: install the dev extra"
     return compiled.ptx
+
+
+def place(function, text):
+    """A pattern for the `file:line` of some text in a function."""
+    lines, first = inspect.getsourcelines(function)
+    (line,) = (first + at for at, line in enumerate(lines) if text in line)
+    return re.escape(f"{inspect.getsourcefile(inspect.unwrap(function))}:{line}")

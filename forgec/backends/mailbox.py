@@ -64,14 +64,15 @@ class Mailbox:
     def has_mail(self) -> bool:
         return bool(self._words[FAILURE] or self._words[LOG])
 
-    def deliver(self) -> None:
+    def deliver(self, error: BaseException | None = None) -> None:
+        """Prints, and raises any failure. `error` is one that cut the launch short, and goes first."""
         with _lock:
             self._device.finish()
             words, end, printed = self._words, LOG, []
             while end < WORDS and words[end]:
                 text, end = _format(_message(words[end]), words, end + 1)
                 printed.append(text)
-            error = self._failure() if words[FAILURE] else None
+            error = error or (self._failure() if words[FAILURE] else None)
             overflowed = bool(words[OVERFLOWED])
             words[:end] = 0
             for memory in (self._counters, *(list(self._device.scratch) if error else ())):

@@ -172,7 +172,7 @@ def _foreign(w: Writer, op: Op) -> None:
         instruction = w.call(op.detail.symbol, returned, op.args, attributes)
     else:
         text, constraints, pure, _ = op.detail
-        constraints = constraints if pure else ",".join(filter(None, [constraints, "~{memory}"]))
+        constraints = ",".join(filter(None, [constraints, *w.clobbers, "" if pure else "~{memory}"]))
         code = f"asm {'' if pure else 'sideeffect '}{syntax.quoted(text)}, {syntax.quoted(constraints)}"
         instruction = f"call {returned} {code}({w.typed(op.args)}) {attributes}"
     if not types:

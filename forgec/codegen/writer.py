@@ -19,6 +19,8 @@ class Writer:
     sync_scopes: ClassVar[dict[str, str]] = {}
     # Whether 64-bit arithmetic costs more, so that it pays to do it in 32 bits where the bounds allow.
     narrows: ClassVar[bool] = True
+    # What any inline assembly may change without saying so.
+    clobbers: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, program: Program, options: Options, overlapping: bool) -> None:
         self.program = program
@@ -45,6 +47,9 @@ class Writer:
 
     def native(self, op: Op) -> None:
         raise NotImplementedError(op.detail.symbol)
+
+    def operation(self, op: Op) -> None:
+        OPERATIONS[op.name](self, op)
 
     def stop(self) -> None:
         self.add("ret void")
@@ -174,7 +179,7 @@ class Writer:
             if isinstance(node, Op):
                 if self.debug:
                     self._suffix = f", !dbg {self.debug.location(*node.line)}"
-                OPERATIONS[node.name](self, node)
+                self.operation(node)
             elif isinstance(node, If):
                 then, otherwise = self.new_name("then"), self.new_name("else")
                 self.add(f"br i1 {self.operand(node.condition)}, label %{then}, label %{otherwise}")

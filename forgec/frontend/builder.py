@@ -106,7 +106,7 @@ class Builder(Emitter):
 
     def emit(self, name: str, args: Sequence[Value], results: Sequence[Value], detail: Any = None) -> Op:
         op = super().emit(name, args, results, detail)
-        if self.options.checked and name in _TRACED:
+        if name == "asm" or (self.options.checked and name in _TRACED):
             op.trace = self.trace()
         return op
 

@@ -61,7 +61,7 @@ class Op:
     results: tuple[Value, ...]
     detail: Any
     line: tuple[str, int]
-    trace: tuple[Location, ...] = ()  # kept in checked mode only
+    trace: tuple[Location, ...] = ()  # only where an error may yet point at it
 
 
 @dataclass(slots=True, eq=False)

@@ -1,20 +1,12 @@
 """`assert` and `raise` inside a kernel."""
 
-import inspect
 import re
 
 import numpy as np
 import pytest
-from support import ARCHITECTURES, assemble, run
+from support import ARCHITECTURES, assemble, place, run
 
 import forgec as fc
-
-
-def place(function, text):
-    """A pattern for the `file:line` of some text in a function."""
-    lines, first = inspect.getsourcelines(function)
-    (line,) = (first + at for at, line in enumerate(lines) if text in line)
-    return re.escape(f"{inspect.getsourcefile(inspect.unwrap(function))}:{line}")
 
 
 @fc.kernel

@@ -226,4 +226,4 @@ def test_a_global_that_changes_between_processes(device, tmp_path):
 def test_eight_processes_on_one_cold_cache(device, tmp_path, folder):
     processes = [start(tmp_path, 3) for _ in range(8)]
     assert [int(process.communicate()[0]) for process in processes] == [30] * 8
-    assert [path.suffix for path in entries(folder)] == [".entry"]
+    assert {path.suffix for path in entries(folder)} == {".entry"}

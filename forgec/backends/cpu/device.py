@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from forgec.backends.cpu import linker, scheduler, writer
+from forgec.backends.cpu import linker, scheduler, workers, writer
+from forgec.backends.cpu.checker import findings, meetings, state, watch
 from forgec.backends.device import Allocation, Device, Dim3, Marker, Queue, Recording
 from forgec.backends.target import Compiled, Target
 from forgec.errors import DeviceError, KernelError, explain
@@ -21,14 +23,26 @@ from forgec.tree.nodes import Program
 
 _ALIGNMENT = 256
 _CHUNKS_PER_CORE = 16
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
+_LONGEST_CHUNK = 256  # blocks; Ctrl-C is noticed between chunks
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_void_p] * 4)
+_Support = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+_Launch = ctypes.c_int64 * (workers.LAUNCH_WORDS + state.LEDGER_WORDS)
+_SUPPORT: dict[str, Any] = {"forgec_claim": workers.claim, "forgec_schedule": scheduler.schedule}
+_CHECKED_SUPPORT: dict[str, Any] = {
+    "forgec_claim": meetings.claim,
+    "forgec_schedule": meetings.schedule,
+    "forgec_watch": watch.watch,
+}
 
 
 class _Function(NamedTuple):
     entry: Any
     library: Any
     program: Program
-    waits_for_blocks: bool
+    is_cooperative: bool
+    longest_chunk: int
+    local_bytes: int  # on the heap, for each thread
+    free_shadow: Any
 
 
 class _HostMemory(Allocation):
@@ -110,11 +124,12 @@ class CpuDevice(Device):
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         )
         self.default_queue = self.new_queue()
-        table_bytes = 8 * scheduler.MOST_THREADS * scheduler.THREAD_WORDS
+        allocate = self.default_queue.allocate
         self._workspaces = [
-            (self.default_queue.allocate(self.limits.shared_bytes), self.default_queue.allocate(table_bytes))
+            (allocate(8 * state.WORKER_WORDS, zeroed=True), allocate(self.limits.shared_bytes))
             for _ in range(self.sm_count)
         ]
+        ctypes.c_int64.from_address(self._workspaces[0][0].pointer + 8 * workers.IS_CALLER).value = 1
         self._start_workers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_workers)
@@ -133,13 +148,26 @@ class CpuDevice(Device):
 
     def load(self, compiled: Compiled) -> _Function:
         program = compiled._program
-        imports = (
-            {"forgec_schedule": linker.scheduler_address(self.target)}
-            if writer.is_cooperative(program)
-            else {}
-        )
+        text = compiled.llvm_unoptimized
+        watched = "@forgec_watch(" in text
+        imports = {
+            name: linker.support(self.target, function)
+            for name, function in (_CHECKED_SUPPORT if watched else _SUPPORT).items()
+            if f"@{name}(" in text
+        }
         address, library = linker.load(self.target, compiled._binary, compiled._symbol, imports)
-        return _Function(_Entry(address), library, program, any(p.part == "flag" for p in program.parameters))
+        cooperative = writer.is_cooperative(program)
+        # Blocks that may wait for their predecessors must not queue behind them on one core.
+        may_wait = cooperative and any(parameter.part == "flag" for parameter in program.parameters)
+        return _Function(
+            _Entry(address),
+            library,
+            program,
+            cooperative,
+            1 if may_wait or watched else _LONGEST_CHUNK,
+            writer.heap_locals(program)[1],
+            _Support(linker.support(self.target, state.free_all)) if watched else None,
+        )
 
     def finish(self) -> None:
         pass
@@ -153,24 +181,59 @@ class CpuDevice(Device):
 
     def run(self, function: _Function, grid: Dim3, block: Dim3, parameters: bytes) -> None:
         blocks = math.prod(grid)
-        # Blocks that may wait for their predecessors must not queue behind them on one core.
-        chunk = 1 if function.waits_for_blocks else max(blocks // (self.sm_count * _CHUNKS_PER_CORE), 1)
-        launch = (ctypes.c_int64 * writer.LAUNCH_WORDS)(0, blocks, chunk, 0, *grid, *block)
+        share = blocks // (self.sm_count * _CHUNKS_PER_CORE)
+        launch = _Launch(0, blocks, max(min(share, function.longest_chunk), 1), *grid, *block)
+        local_bytes = function.local_bytes * (math.prod(block) if function.is_cooperative else 1)
         with self._turn:
-            mine, *theirs = [
-                (launch, parameters, shared.pointer, threads.pointer)
-                for shared, threads in self._workspaces[:blocks]
+            spaces = self._workspaces[:blocks]
+            heaps = [self.default_queue.allocate(local_bytes) for _ in spaces] if local_bytes else []
+            calls = [
+                (parameters, launch, words.pointer, shared.pointer, heaps[at].pointer if heaps else None)
+                for at, (words, shared) in enumerate(spaces)
             ]
-            helpers = [self._workers.submit(function.entry, *args) for args in theirs]
             try:
-                function.entry(*mine)
+                self._work(function, calls, launch)
+                if launch[workers.STOPPED]:
+                    _raise_cause(launch, function.program, grid, block)
+            except BaseException as error:
+                # Blocks were left half done, so scratch memory has to be reset.
+                self.mailbox.deliver(error)
             finally:
-                for helper in helpers:
-                    if not helper.cancel():
-                        helper.result()
+                if function.free_shadow:
+                    function.free_shadow(launch, None)
             self.deliver()
-        if stuck := launch[writer.STUCK_BLOCK]:
-            message = f"deadlock in block {stuck - 1}: lanes wait at a warp operation that others never reach"
-            raise KernelError(
-                explain(message, function.program.trace, "pass `mask=`, or let every lane call it")
-            )
+
+    def _work(self, function: _Function, calls: list[Any], launch: Any) -> None:
+        """Returns only once no worker runs any more, even after Ctrl-C."""
+        helpers: list[Future[None]] = []
+        try:
+            for call in calls[1:]:
+                helpers.append(self._workers.submit(function.entry, *call))
+            function.entry(*calls[0])
+            _join(helpers)
+        except BaseException:
+            launch[workers.STOPPED] = 1
+            while not all(helper.done() for helper in helpers):
+                with contextlib.suppress(KeyboardInterrupt):
+                    _join(helpers)
+            raise
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+def _raise_cause(launch: Any, program: Program, grid: Dim3, block: Dim3) -> None:
+    if launch[workers.EXCEPTION]:
+        # ctypes raises the exception that this sets.
+        ctypes.pythonapi.PyErr_Restore(
+            *map(ctypes.c_void_p, launch[workers.EXCEPTION : workers.LAUNCH_WORDS])
+        )
+    if error := findings.error_for(launch[workers.LAUNCH_WORDS :], program, grid, block):
+        raise error
+    stuck = launch[workers.STUCK_BLOCK] - 1
+    message = f"deadlock in block {stuck}: lanes wait at a warp operation that others never reach"
+    hint = "pass `mask=`, or let every lane call it; `with fc.checked():` finds the line"
+    raise KernelError(explain(message, program.trace, hint))

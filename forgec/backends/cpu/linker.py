@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any
 
-from forgec.backends.cpu import scheduler
+from forgec.backends.cpu import frames
 from forgec.backends.target import Target
 from forgec.codegen import llvm
 from forgec.codegen.writer import Writer
 from forgec.errors import InternalError
-from forgec.frontend import kernels
+from forgec.frontend import kernels, limits
 from forgec.frontend.arguments import flatten
 from forgec.frontend.builder import Options
 from forgec.tree.nodes import Op
@@ -21,7 +22,7 @@ _library_numbers = itertools.count()
 
 
 class _SupportWriter(Writer):
-    """A plain C function. Its first parameter is the table of threads."""
+    """A plain C function."""
 
     narrows = False
 
@@ -29,7 +30,7 @@ class _SupportWriter(Writer):
         self.bind(op.results[0], f"%{op.detail.symbol}")
 
     def module(self) -> str:
-        parameters = ", ".join(["ptr %threads", *self.parameter_list()])
+        parameters = ", ".join([frames.SUPPORT, *self.parameter_list()])
         body = self.function_body()
         return f"{self.preamble()}\ndefine void @{self.symbol}({parameters}) {{\n{body}\n}}"
 
@@ -53,19 +54,23 @@ def load(target: Target, code: bytes, symbol: str, imports: dict[str, int]) -> t
     return library[symbol], library
 
 
+def support(target: Target, function: Callable[..., None]) -> int:
+    """The address of a function that takes `frames.SUPPORT`, then an int64 for each required parameter."""
+    return _loaded_support(target, function)[0]
+
+
 @functools.cache
-def _support(target: Target, function: Callable[..., None], **examples: Any) -> tuple[int, Any]:
+def _loaded_support(target: Target, function: Callable[..., None]) -> tuple[int, Any]:
     leaves: list[Any] = [function]
-    signature = tuple((name, flatten(value, False, _no_array, leaves)) for name, value in examples.items())
+    names = [p.name for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    signature = tuple((name, flatten(-1, False, _no_array, leaves)) for name in names)
     program, _ = kernels.lower(kernels.Call(signature, leaves, _no_array), target, Options(), {})
+    program.parameters.sort(key=lambda parameter: parameter.slot or 0)
+    assert len(program.parameters) == len(names)
     writer = _SupportWriter(program, Options(), overlapping=True)
-    module = llvm.parse(writer.module(), target.machine, [], writer.symbol)
-    llvm.optimize(module, target.machine, level=1, vectorize=False)
-    return load(target, target.emit(module), writer.symbol, {})
-
-
-def scheduler_address(target: Target) -> int:
-    return _support(target, scheduler.schedule, count=2**40)[0]
+    with limits.deep_recursion():
+        text = writer.module()
+    return load(target, target.build(text, writer.symbol, 1), writer.symbol, {})
 
 
 def _no_array(value: Any) -> None:

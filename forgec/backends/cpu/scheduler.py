@@ -10,92 +10,119 @@ from typing import Any
 
 import numpy as np
 
-from forgec.frontend.lowlevel import array_at, llvm, native_pointer, pointer_at, target
+from forgec.backends.cpu import workers
+from forgec.frontend.lowlevel import llvm, pointer_at, target
 
-# The columns of the table.
-HANDLE, STATE, MASK, OFFERED, PUBLISHED, PRESENT, VOTES, THREAD_WORDS = range(8)
+# The columns of the table. A thread offers up to PAYLOAD words, and its warp reads them once published.
+HANDLE, STATE, MASK, PRESENT, VOTES, OFFERED = range(6)
+PAYLOAD = 4
+PUBLISHED = OFFERED + PAYLOAD
+THREAD_WORDS = PUBLISHED + PAYLOAD
 # A thread's states. One that suspends without setting its state has finished.
-FINISHED, READY, AT_BARRIER, AT_WARP, CONVERGING, SPINNING, STUCK = range(7)
+FINISHED, READY, AT_BARRIER, SPINNING, EXCHANGING, AT_WARP_BARRIER, CONVERGING = range(7)
 MOST_THREADS = 1024
+# Where the table starts and ends among a worker's words.
+TABLE = workers.WORKER_WORDS
+TABLE_END = TABLE + MOST_THREADS * THREAD_WORDS
 
 
-def thread_table() -> Any:
-    return array_at(native_pointer("threads"), (MOST_THREADS, THREAD_WORDS), np.uint64)
+def _ignore(*args: Any) -> None:
+    pass
 
 
-def schedule(count: int) -> None:
-    threads = thread_table()
-    width = target("warp_size")
-    for thread in range(count):
-        threads[thread, STATE] = READY
+def _yield_core() -> None:
+    llvm("sched_yield", np.int32)
+
+
+def schedule(
+    count: int, lanes_meet: Any = _ignore, block_meets: Any = _ignore, idle: Any = _yield_core
+) -> None:
+    """The functions are called before lanes go on, before a barrier opens, and when threads only spin."""
+    threads, width = workers.worker(TABLE, (count, THREAD_WORDS)), target("warp_size")
+    for thread in threads:
+        thread[STATE] = READY
     while True:
         for first in range(0, count, width):
-            lanes = threads[first : min(first + width, count)]
-            _resume(lanes)
-            while _release_lanes(lanes):
-                _resume(lanes)
-        if not _release_block(threads[:count]):
+            lanes = workers.worker(TABLE + first * THREAD_WORDS, (min(width, count - first), THREAD_WORDS))
+            while _run_warp(lanes, lambda group: lanes_meet(first, lanes, group)):  # noqa: B023
+                pass
+        if not _release_block(threads, block_meets, idle):
             return
 
 
-def _resume(lanes: Any) -> None:
-    for lane in lanes:
+def lowest(mask: int) -> int:
+    return llvm("llvm.cttz.i64", int, mask, True, pure=True) & 63
+
+
+def _run_warp(lanes: Any, meet: Any) -> bool:
+    """Runs the lanes that are ready, then releases each group whose members have all arrived or finished."""
+    alive = waiting = converging = 0
+    for number, lane in enumerate(lanes):
         if lane[STATE] == READY:
             lane[STATE] = FINISHED
             llvm("llvm.coro.resume", None, pointer_at(lane[HANDLE]))
-
-
-def _release_lanes(lanes: Any) -> bool:
-    """Lets every group of lanes go whose members have all arrived or finished."""
+        alive |= (lane[STATE] != FINISHED) << number
+        waiting |= (lane[STATE] >= EXCHANGING) << number
+        converging |= (lane[STATE] == CONVERGING) << number
+    waiting &= ~converging
     released = False
-    alive = _lanes_where(lanes, lambda lane: lane[STATE] != FINISHED)
-    for lane in lanes:
-        if lane[STATE] == AT_WARP:
-            group = _lanes_like(lanes, lane, MASK)
-            if lane[MASK] & alive & ~group == 0:
-                _release(lanes, group)
-                released = True
-    if not released:
-        # Lanes that ask who is with them get an answer only once no other lane can catch up.
-        for lane in lanes:
-            if lane[STATE] == CONVERGING:
-                _release(lanes, _lanes_like(lanes, lane, OFFERED))
-                released = True
-    return released
+    while waiting:
+        model = lanes[lowest(waiting)]
+        group = _lanes_like(lanes, model)
+        waiting &= ~group
+        if model[MASK] & alive & ~group == 0:
+            meet(group)
+            _release(lanes, group)
+            released = True
+    if released or not converging:
+        return released
+    # Lanes that ask who is with them get an answer only once no other lane can catch up.
+    while converging:
+        group = _lanes_like(lanes, lanes[lowest(converging)])
+        converging &= ~group
+        _release(lanes, group)
+    return True
 
 
-def _lanes_like(lanes: Any, model: Any, column: int) -> Any:
-    return _lanes_where(lanes, lambda lane: (lane[STATE] == model[STATE]) & (lane[column] == model[column]))
-
-
-def _lanes_where(lanes: Any, test: Any) -> Any:
-    found = np.uint64(0)
+def _lanes_like(lanes: Any, model: Any) -> int:
+    state, mask, found = model[STATE], model[MASK], 0
     for number, lane in enumerate(lanes):
-        found |= np.uint64(test(lane)) << number
+        found |= ((lane[STATE] == state) & (lane[MASK] == mask)) << number
     return found
 
 
-def _release(lanes: Any, group: Any) -> None:
-    votes = group & _lanes_where(lanes, lambda lane: lane[OFFERED] != 0)
+def _release(lanes: Any, group: int) -> None:
+    votes = 0
+    for number, lane in enumerate(lanes):
+        votes |= (lane[OFFERED] != 0) << number
     for number, lane in enumerate(lanes):
         if group >> number & 1:
-            lane[STATE], lane[PUBLISHED], lane[PRESENT], lane[VOTES] = READY, lane[OFFERED], group, votes
+            lane[STATE], lane[PRESENT], lane[VOTES] = READY, group, votes & group
+            lane[PUBLISHED:] = tuple(lane[OFFERED + k] for k in range(PAYLOAD))
 
 
-def _release_block(threads: Any) -> bool:
+def _release_block(threads: Any, block_meets: Any, idle: Any) -> bool:
     """Called when no thread is ready. Wakes those that spin, or else those at a barrier."""
     spinning = at_warp = at_barrier = votes = 0
     for thread in threads:
         spinning += thread[STATE] == SPINNING
-        at_warp += thread[STATE] == AT_WARP
+        at_warp += thread[STATE] >= EXCHANGING
         at_barrier += thread[STATE] == AT_BARRIER
-        votes += thread[STATE] == AT_BARRIER and thread[OFFERED] != 0
+        votes += (thread[STATE] == AT_BARRIER) & (thread[OFFERED] != 0)
     if spinning:
-        llvm("sched_yield", np.int32)
-    elif at_warp:
-        threads[0, STATE] = STUCK
+        workers.poll()
+        idle()
+        if workers.is_stopped():
+            return False
+    elif at_warp + at_barrier == 0:
         return False
+    else:
+        block_meets(threads)
+        if at_warp:
+            workers.launch()[workers.STUCK_BLOCK] = workers.worker()[workers.FIRST_BLOCK] + 1
+            workers.stop()
+            return False
     for thread in threads:
         if thread[STATE] == (SPINNING if spinning else AT_BARRIER):
-            thread[STATE], thread[PRESENT], thread[VOTES] = READY, at_barrier, votes
-    return spinning + at_barrier > 0
+            thread[STATE], thread[VOTES] = READY, votes
+    return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from forgec.backends.cpu.assembler import try_assembly
 from forgec.backends.cpu.writer import CpuWriter, is_cooperative
 from forgec.backends.target import Target
 from forgec.codegen import llvm
@@ -22,7 +23,11 @@ class CpuTarget(Target):
         self.features = binding.get_host_cpu_features().flatten()
 
     def write(self, program: Program, options: Options, overlapping: bool) -> str:
-        return CpuWriter(program, options._replace(lineinfo=False), overlapping).module()
+        writer = CpuWriter(program, options._replace(lineinfo=False), overlapping)
+        for op in program.ops():
+            if op.name == "asm" and op.detail.from_user:
+                try_assembly(self, op, writer.trial(op))
+        return writer.module(self.warp_size)
 
     def constraints(self, type_: Scalar) -> tuple[str, ...]:
         if type_.kind != "f" or type_.size == 2:

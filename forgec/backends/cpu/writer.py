@@ -1,110 +1,153 @@
-"""A kernel as a host function that takes blocks from a shared counter until none are left.
+"""A kernel's body as the function of one thread. `frames` has the loops that call it.
 
-The threads of a block are the iterations of a loop. If they wait for each other, each is a coroutine
-instead, and `scheduler` decides which one runs.
+If threads wait for each other, that function is a coroutine, and `scheduler` decides which one runs.
 """
 
 from __future__ import annotations
 
-from forgec.backends.cpu import scheduler
-from forgec.codegen import abi
+import dataclasses
+import platform
+
+from forgec.backends.cpu import frames, scheduler
+from forgec.backends.cpu.checker import probes
+from forgec.backends.cpu.guards import find_guards
 from forgec.codegen.writer import Writer
+from forgec.frontend.builder import Options
 from forgec.tree import analysis
-from forgec.tree.nodes import Buffer, Op, Program, Space
+from forgec.tree.nodes import Body, Buffer, Jump, Literal, Op, Parameter, Program, Space
 from forgec.types.composites import round_up
 
-# The int64 words that describe a launch. All workers share them.
-NEXT_BLOCK, BLOCKS, CHUNK, STUCK_BLOCK, GRID, BLOCK, LAUNCH_WORDS = 0, 1, 2, 3, 4, 7, 10
-
-_BLOCK_WORDS = [f"%{name}.{axis}" for name in ("block_idx", "block_dim", "grid_dim") for axis in range(3)]
-_CONTEXT = ", ".join(["ptr %shared", "ptr %threads", *(f"i32 {word}" for word in _BLOCK_WORDS)])
-_THREAD = ", ".join(f"i32 %thread_idx.{axis}" for axis in range(3))
-
-_COROUTINE_RUNTIME = """
-declare token @llvm.coro.id(i32, ptr, ptr, ptr)
-declare i64 @llvm.coro.size.i64()
-declare ptr @llvm.coro.begin(token, ptr)
-declare i8 @llvm.coro.suspend(token, i1)
-declare void @llvm.coro.end(ptr, i1, token)
-declare ptr @aligned_alloc(i64, i64)
-declare void @free(ptr)
-declare void @forgec_schedule(ptr, i64)
-
-; Only a coroutine knows the size of its frame, so the first to start allocates for the whole block.
-define internal ptr @claim_frame(ptr %frames, i64 %size, i64 %thread, i64 %count) noinline {
-  %padded = add i64 %size, 63
-  %stride = and i64 %padded, -64
-  %known = load ptr, ptr %frames
-  %missing = icmp eq ptr %known, null
-  br i1 %missing, label %allocate, label %done
-allocate:
-  %bytes = mul i64 %stride, %count
-  %new = call ptr @aligned_alloc(i64 64, i64 %bytes)
-  store ptr %new, ptr %frames
-  br label %done
-done:
-  %base = load ptr, ptr %frames
-  %offset = mul i64 %stride, %thread
-  %frame = getelementptr i8, ptr %base, i64 %offset
-  ret ptr %frame
-}
-"""
+# Local arrays past this go to the heap: nobody knows how much stack the launching thread has left.
+_STACK_BYTES = 16 * 1024
 
 
 def is_cooperative(program: Program) -> bool:
     return any(op.name == "native" and op.detail.symbol == "suspend" for op in program.ops())
 
 
+def heap_locals(program: Program) -> tuple[dict[Buffer, int], int]:
+    """The offsets of the local arrays that are too large for the stack, and their bytes in all."""
+    offsets, on_stack, on_heap = {}, 0, 0
+    for buffer in sorted(analysis.allocations(program, Space.LOCAL), key=lambda buffer: buffer.size or 0):
+        size = round_up(buffer.size or 0, buffer.alignment)
+        on_stack += size
+        if on_stack > _STACK_BYTES:
+            offsets[buffer], on_heap = on_heap, on_heap + size
+    return offsets, on_heap
+
+
 class CpuWriter(Writer):
     narrows = False
+    clobbers = ("~{flags}", "~{dirflag}") if platform.machine() in ("x86_64", "AMD64") else ("~{cc}",)
 
-    def module(self) -> str:
-        self._cooperative = is_cooperative(self.program)
+    def __init__(self, program: Program, options: Options, overlapping: bool) -> None:
+        super().__init__(program, options, overlapping)
+        self._cooperative = is_cooperative(program)
+        self._probes = probes.place(program, overlapping) if options.checked else {}
+        self._heap_offsets, self._heap_bytes = heap_locals(program)
         self._static_shared = 0
-        thread = self._thread()
-        runtime = _COROUTINE_RUNTIME if self._cooperative else ""
-        return "\n".join([self.preamble(), runtime, thread, self._block(), self._entry()])
+        self._guards = find_guards(program)
+
+    def module(self, warp_size: int = 32) -> str:
+        if self._cooperative:
+            self._guards.outcomes.clear()
+        functions = [self._coroutine(warp_size) if self._cooperative else self._function()]
+        if self._guards.outcomes:
+            functions.append(self._guard_test())
+        functions += [
+            frames.block(self, self._cooperative, guarded=bool(self._guards.outcomes)),
+            frames.entry(self, self._cooperative),
+        ]
+        return "\n".join([self.preamble(), *functions])
+
+    def trial(self, op: Op) -> str:
+        """A module with nothing in it but one piece of assembly."""
+        variables = [arg for arg in dict.fromkeys(op.args) if not isinstance(arg, Literal)]
+        writer = self._writer_of([op, Jump(None)], [])
+        for at, arg in enumerate(variables):
+            writer.bind(arg, f"%p{at}")
+        body = writer.function_body()
+        stores = "\n".join(f"  store volatile {writer.typed([result])}, ptr %out" for result in op.results)
+        header = ", ".join(filter(None, ["ptr %out", writer.typed(variables)]))
+        return f"define void @trial({header}) {{\n{body}\nfinished:\n{stores}\n  ret void\n}}"
+
+    def operation(self, op: Op) -> None:
+        if op in self._probes:
+            self._watch(self._probes[op])
+        if op.results and op.results[0] in self._guards.outcomes:
+            self.bind(op.results[0], str(int(self._guards.outcomes[op.results[0]])))
+        else:
+            super().operation(op)
 
     def native(self, op: Op) -> None:
-        if op.detail.symbol == "suspend":
-            self._suspend()
-        else:
+        if op.results:
             self.bind(op.results[0], f"%{op.detail.symbol}")
+        elif op.detail.symbol == "suspend":
+            self._suspend()
+        elif op.detail.symbol == "inside":
+            self.add("ret i1 true")
+            self.start(self.new_name("unreachable"))
 
     def stop(self) -> None:
         self.add("br label %finished")
 
+    def memory(self, buffer: Buffer) -> str:
+        if buffer not in self._heap_offsets:
+            return super().memory(buffer)
+        # Only coroutines are alive together.
+        start = self.compute(f"mul i64 {'%thread' if self._cooperative else 0}, {self._heap_bytes}")
+        offset = self.compute(f"add i64 {start}, {self._heap_offsets[buffer]}")
+        return self.compute(f"getelementptr inbounds i8, ptr %locals, i64 {offset}")
+
     def shared_memory(self, buffer: Buffer, name: str) -> str:
-        offset = (
-            analysis.allocated_bytes(self.program, Space.SHARED)
-            if buffer.size is None
-            else self._static_shared
-        )
+        dynamic = buffer.size is None
+        offset = analysis.allocated_bytes(self.program, Space.SHARED) if dynamic else self._static_shared
         self._static_shared += round_up(buffer.size or 0, buffer.alignment)
         self.at_entry(f"%{name} = getelementptr inbounds i8, ptr %shared, i64 {offset}")
         return f"%{name}"
 
+    def _watch(self, probe: probes.Probe) -> None:
+        subject = "0" if probe.subject is None else self.operand(probe.subject)
+        if probe.subject is not None and isinstance(probe.subject.type, Space):
+            subject = self.compute(f"ptrtoint ptr {subject} to i64")
+        self.globals["declare void @forgec_watch(ptr, ptr, i64, i64, i64)"] = None
+        self.add(f"call void @forgec_watch({frames.SUPPORT}, i64 %thread, i64 {probe.code}, i64 {subject})")
+
     def _suspend(self) -> None:
         resumed = self.new_name("resumed")
-        self.add(
-            f"switch i8 {self.compute('call i8 @llvm.coro.suspend(token none, i1 false)')}, label %yield [i8 0, label %{resumed}]"
-        )
+        outcome = self.compute("call i8 @llvm.coro.suspend(token none, i1 false)")
+        self.add(f"switch i8 {outcome}, label %yield [i8 0, label %{resumed}]")
         self.start(resumed)
 
-    def _signature(self, attributes: bool) -> str:
-        return ", ".join([*self.parameter_list(attributes), _CONTEXT])
+    def _writer_of(self, body: Body, parameters: list[Parameter]) -> CpuWriter:
+        program = dataclasses.replace(self.program, body=body, parameters=parameters)
+        writer = CpuWriter(program, Options(math=self.options.math), overlapping=True)
+        writer._guards.outcomes.clear()
+        writer.globals = self.globals
+        return writer
 
-    def _thread(self) -> str:
-        if not self._cooperative:
-            header = f"define internal void @thread({self._signature(False)}, {_THREAD}) alwaysinline"
-            return f"{header} {{\n{self.function_body()}\nfinished:\n  ret void\n}}"
+    def _guard_test(self) -> str:
+        body = self._writer_of(self._guards.test, self.program.parameters).function_body()
+        header = f"define internal i1 @inside({frames.thread_signature(self)}) alwaysinline"
+        return f"{header} {{\n{body}\nfinished:\n  ret i1 false\n}}"
+
+    def _function(self) -> str:
+        header = f"define internal void @thread({frames.thread_signature(self)}) alwaysinline"
+        return f"{header} {{\n{self.function_body()}\nfinished:\n  ret void\n}}"
+
+    def _coroutine(self, warp_size: int) -> str:
         self.add("%id = call token @llvm.coro.id(i32 64, ptr null, ptr null, ptr null)")
         self.add("%size = call i64 @llvm.coro.size.i64()")
         self.add("%frame = call ptr @claim_frame(ptr %frames, i64 %size, i64 %thread, i64 %count)")
         self.add("%handle = call ptr @llvm.coro.begin(token %id, ptr %frame)")
+        self.add(f"%leader = and i64 %thread, {-warp_size}")
+        self.add(f"%table = getelementptr i64, ptr %worker, i64 {scheduler.TABLE}")
+        for name, thread in (("row", "%thread"), ("warp", "%leader")):
+            self.add(f"%{name} = getelementptr [{scheduler.THREAD_WORDS} x i64], ptr %table, i64 {thread}")
+        self.add("store ptr %handle, ptr %row")
         self._suspend()
-        position = f"{_THREAD}, ptr %frames, i64 %thread, i64 %count"
-        return f"""define internal ptr @thread({self._signature(False)}, {position}) presplitcoroutine {{
+        return f"""{frames.COROUTINE_RUNTIME}
+define internal ptr @thread({frames.thread_signature(self)}) presplitcoroutine {{
 {self.function_body()}
 finished:
   %last = call i8 @llvm.coro.suspend(token none, i1 true)
@@ -113,93 +156,3 @@ yield:
   call void @llvm.coro.end(ptr %handle, i1 false, token none)
   ret ptr %handle
 }}"""
-
-    def _block(self) -> str:
-        call = f"@thread({self._signature(False)}, {_THREAD}"
-        run, finish = f"  call void {call})", ""
-        if self._cooperative:
-            run = f"""  %plane = mul i32 %thread_idx.2, %block_dim.1
-  %row = add i32 %plane, %thread_idx.1
-  %start = mul i32 %row, %block_dim.0
-  %linear = add i32 %start, %thread_idx.0
-  %thread = zext i32 %linear to i64
-  %handle = call ptr {call}, ptr %frames, i64 %thread, i64 %count)
-  %slot = getelementptr [{scheduler.THREAD_WORDS} x i64], ptr %threads, i64 %thread
-  store ptr %handle, ptr %slot"""
-            finish = "  call void @forgec_schedule(ptr %threads, i64 %count)"
-        previous = "entry"
-        heads, tails = [], []
-        for axis in (2, 1, 0):
-            index = f"%thread_idx.{axis}"
-            heads.append(
-                f"  br label %head{axis}\nhead{axis}:\n  {index} = phi i32 [0, %{previous}], [%next{axis}, %tail{axis}]"
-            )
-            tails.append(f"""  br label %tail{axis}
-tail{axis}:
-  %next{axis} = add nuw nsw i32 {index}, 1
-  %more{axis} = icmp slt i32 %next{axis}, %block_dim.{axis}
-  br i1 %more{axis}, label %head{axis}, label %done{axis}
-done{axis}:""")
-            previous = f"head{axis}"
-        header = f"define internal void @block({self._signature(True)}, ptr %frames, i64 %count) noinline {{\nentry:"
-        return "\n".join([header, *heads, run, *reversed(tails), finish, "  ret void\n}"])
-
-    def _entry(self) -> str:
-        def word(name: str, at: int) -> str:
-            return f"  %{name}.at = getelementptr i64, ptr %launch, i64 {at}\n  %{name} = load i64, ptr %{name}.at"
-
-        setup = [word("blocks", BLOCKS), word("chunk", CHUNK)]
-        for axis in range(3):
-            for name, at in (("grid", GRID), ("block", BLOCK)):
-                setup += [
-                    word(f"{name}{axis}", at + axis),
-                    f"  %{name}_dim.{axis} = trunc i64 %{name}{axis} to i32",
-                ]
-        for declared, offset in zip(self.parameter_list(False), abi.offsets(self.program), strict=True):
-            type_, name = declared.split()
-            setup.append(f"  {name}.at = getelementptr i8, ptr %parameters, i64 {offset}")
-            setup.append(f"  {name} = load {type_}, ptr {name}.at, align 1")
-        check, release = "", ""
-        if self._cooperative:
-            check = f"""  %state.at = getelementptr i64, ptr %threads, i64 {scheduler.STATE}
-  %state = load i64, ptr %state.at
-  %stuck = icmp eq i64 %state, {scheduler.STUCK}
-  %report = select i1 %stuck, i64 %next, i64 0
-  %stuck.at = getelementptr i64, ptr %launch, i64 {STUCK_BLOCK}
-  %before = atomicrmw max ptr %stuck.at, i64 %report monotonic"""
-            release = "  %memory = load ptr, ptr %frames\n  call void @free(ptr %memory)"
-        newline = "\n"
-        return f"""define void @{self.symbol}(ptr %launch, ptr %parameters, ptr %shared, ptr %threads) {{
-entry:
-{newline.join(setup)}
-  %frames = alloca ptr
-  store ptr null, ptr %frames
-  %area = mul i64 %block0, %block1
-  %count = mul i64 %area, %block2
-  br label %claim
-claim:
-  %first = atomicrmw add ptr %launch, i64 %chunk monotonic
-  %past = add i64 %first, %chunk
-  %clipped = icmp slt i64 %blocks, %past
-  %end = select i1 %clipped, i64 %blocks, i64 %past
-  %any = icmp slt i64 %first, %blocks
-  br i1 %any, label %run, label %done
-run:
-  %index = phi i64 [%first, %claim], [%next, %run]
-  %x = urem i64 %index, %grid0
-  %yz = udiv i64 %index, %grid0
-  %y = urem i64 %yz, %grid1
-  %z = udiv i64 %yz, %grid1
-  %block_idx.0 = trunc i64 %x to i32
-  %block_idx.1 = trunc i64 %y to i32
-  %block_idx.2 = trunc i64 %z to i32
-  call void @block({self._signature(False)}, ptr %frames, i64 %count)
-  %next = add i64 %index, 1
-{check}
-  %more = icmp slt i64 %next, %end
-  br i1 %more, label %run, label %claim
-done:
-{release}
-  ret void
-}}
-"""

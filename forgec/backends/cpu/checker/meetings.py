@@ -1,0 +1,125 @@
+"""Checked mode's side of scheduling: whose turn it is, and who takes part in each barrier and shuffle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.backends.cpu import scheduler, workers
+from forgec.backends.cpu.checker import history, state
+from forgec.backends.cpu.checker.state import block, ledger, row_of
+from forgec.backends.cpu.scheduler import MASK, STATE
+from forgec.frontend.lowlevel import llvm, target
+
+_SPINS_PER_TURN = 256
+_NAP_MICROSECONDS = 100
+
+
+def claim() -> None:
+    """Takes one block. A worker keeps the turn from block to block, until none is left."""
+    if not block()[state.HAS_TURN]:
+        _take_turn()
+    workers.claim()
+    if state.block_number() >= workers.worker()[workers.END_BLOCK]:
+        _end_turn()
+        return
+    x, y, z = workers.launch(workers.BLOCK, 3)
+    for thread in range(x * y * z):
+        row_of(thread)[:] = 0
+    block()[state.SPINS] = block()[state.LAST_BARRIER] = 0
+    block()[state.STARTED] = history.new_event()
+
+
+def schedule(count: int) -> None:
+    scheduler.schedule(count, _lanes_meet, _block_meets, _idle)
+
+
+def _take_turn() -> None:
+    ticket = workers.add_to_word(ledger(), state.NEXT_TURN, 1)
+    while workers.read_word(ledger(), state.TURN) != ticket:
+        workers.poll()
+        llvm("usleep", np.int32, np.uint32(_NAP_MICROSECONDS))
+    block()[state.HAS_TURN] = 1
+
+
+def _end_turn() -> None:
+    block()[state.HAS_TURN] = 0
+    workers.add_to_word(ledger(), state.TURN, 1)
+
+
+def _idle() -> None:
+    """Threads that spin for this long must be waiting for another block."""
+    block()[state.SPINS] += 1
+    if block()[state.SPINS] % _SPINS_PER_TURN == 0:
+        time = ledger()[state.NOW]
+        _end_turn()
+        _take_turn()
+        if ledger()[state.NOW] != time:
+            history.new_event()
+
+
+def _report(finding: int, thread: int, other: int) -> None:
+    records = tuple(state.new_record(t, row_of(t)[state.SITE]) for t in (thread, other))
+    state.report(finding, *records, state.block_number())
+
+
+def _lanes_meet(first: int, lanes: Any, group: int) -> None:
+    if ledger()[state.FINDING]:
+        return
+    leader = scheduler.lowest(group)
+    mask, ordering = lanes[leader, MASK], lanes[leader, STATE] == scheduler.AT_WARP_BARRIER
+    for lane in range(len(lanes)):
+        thread, present = first + lane, group >> lane & 1
+        if present != mask >> lane & 1:
+            _report(
+                state.NOT_IN_MASK if present else state.EXITED, thread if present else first + leader, thread
+            )
+        if present and not ordering and row_of(thread)[state.SITE] != row_of(first + leader)[state.SITE]:
+            _report(state.DIVERGED, first + leader, thread)
+    if ordering:
+        _share(first, len(lanes), group, first // target("warp_size"))
+
+
+def _block_meets(threads: Any) -> None:
+    if ledger()[state.FINDING]:
+        return
+    leader = 0
+    for number, thread in enumerate(threads):
+        if thread[STATE] >= scheduler.EXCHANGING:
+            _report_deadlock(threads, number)
+        if threads[leader, STATE] == scheduler.FINISHED:
+            leader = number
+    for number, thread in enumerate(threads):
+        if thread[STATE] == scheduler.FINISHED:
+            _report(state.EXITED, leader, number)
+        if row_of(number)[state.SITE] != row_of(leader)[state.SITE]:
+            _report(state.DIVERGED, leader, number)
+    block()[state.LAST_BARRIER] = _share(0, len(threads), -1, history.EVERYBODY)
+
+
+def _report_deadlock(threads: Any, waiter: int) -> None:
+    """Names a lane that `waiter` waits for, and that waits for something else."""
+    width, mine = target("warp_size"), threads[waiter]
+    first = waiter - waiter % width
+    for number in range(first, min(first + width, len(threads))):
+        other = threads[number]
+        elsewhere = (other[STATE] != mine[STATE]) | (other[MASK] != mine[MASK])
+        if mine[MASK] >> number - first & 1 and other[STATE] != scheduler.FINISHED and elsewhere:
+            _report(state.DEADLOCK, waiter, number)
+
+
+def _share(first: int, count: int, group: int, warp: int) -> int:
+    """Orders some threads after all that any of them did or knew. A fence by one counts for them all."""
+    for column in range(state.SEEN_IN_BLOCK + 1):
+        merged = previous = 0
+        for at in range(count):
+            event = row_of(first + at)[column]
+            if group >> at & 1 and event != previous:
+                merged, previous = history.union(merged, event), event
+        if column == state.KNOWN:
+            merged = history.new_event(merged, 0, warp, group)
+        for at in range(count if merged else 0):
+            if group >> at & 1:
+                row_of(first + at)[column] = merged
+    return row_of(first)[state.KNOWN]

@@ -1,0 +1,94 @@
+"""Where the checker keeps its state, and how it packs what it knows about an access into one word."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from forgec.backends.cpu import scheduler, workers
+from forgec.frontend.lowlevel import llvm, stop_thread
+
+# A probe's code: an action, flags, the bytes accessed, and the number of its site in the kernel.
+READ, ATOMIC_LOAD, ATOMIC_UPDATE, WRITE, COPY, ATOMIC_STORE, FENCE, WAIT, COMMIT, AWAIT, FAIL = range(11)
+ACTION = 15
+IN_SHARED, MAY_BE_UNWRITTEN, ACQUIRES, RELEASES, BLOCK_SCOPE = (16 << k for k in range(5))
+SIZE_SHIFT, SITE_SHIFT = 16, 32
+
+# A record: the time, the thread, a mark and the site. A marked write is an asynchronous copy that is still
+# under way, and a marked atomic has the block as its scope.
+TIME_SHIFT, THREAD_SHIFT, MARKED = 32, 22, 1 << 21
+
+# What can be found. After a FAILURE the threads that are left prove nothing.
+(
+    NOTHING, FAILURE, OUT_OF_MEMORY, RACE, NARROW_SCOPE, UNWRITTEN, UNFINISHED_COPY,
+    EXITED, DIVERGED, NOT_IN_MASK, DEADLOCK,
+) = range(11)  # fmt: skip
+
+# The ledger, which follows the launch's words.
+(
+    FINDING, ACCESS, ACCESS_BLOCK, OTHER, OTHER_BLOCK,
+    NEXT_TURN, TURN, ALLOCATIONS, PAGES, FREE_COPIES,
+    EVENTS, CAPACITY, NOW, SEARCHES, SEARCHED_FROM, SEARCHED_TO, FRONTIER, LEDGER_WORDS,
+) = range(18)  # fmt: skip
+
+# The running block's words, which follow the scheduler's table.
+STARTED, LAST_BARRIER, SPINS, HAS_TURN, BLOCK_WORDS = range(5)
+# Then a row for each thread. The first five columns hold events: what the thread is ordered after, what its
+# last fence lets a relaxed write release, and what its next fence will acquire, each for two scopes.
+KNOWN, FENCED, FENCED_IN_BLOCK, SEEN, SEEN_IN_BLOCK, COPIES, GROUPS, SITE, THREAD_WORDS = range(9)
+WORKER_WORDS = scheduler.TABLE_END + BLOCK_WORDS + scheduler.MOST_THREADS * THREAD_WORDS
+
+
+def ledger() -> Any:
+    return workers.launch(workers.LAUNCH_WORDS, LEDGER_WORDS)
+
+
+def block() -> Any:
+    return workers.worker(scheduler.TABLE_END, BLOCK_WORDS)
+
+
+def block_number() -> int:
+    return workers.worker()[workers.FIRST_BLOCK]
+
+
+def row_of(thread: int) -> Any:
+    return workers.worker(scheduler.TABLE_END + BLOCK_WORDS + thread * THREAD_WORDS, THREAD_WORDS)
+
+
+def new_record(thread: int, site: int) -> int:
+    return ledger()[NOW] << TIME_SHIFT | thread << THREAD_SHIFT | site
+
+
+def time_of(record: int) -> int:
+    return record >> TIME_SHIFT
+
+
+def thread_of(record: int) -> int:
+    return record >> THREAD_SHIFT & scheduler.MOST_THREADS - 1
+
+
+def site_of(record: int) -> int:
+    return record & MARKED - 1
+
+
+def report(finding: int, access: int = 0, other: int = 0, other_block: int = 0) -> None:
+    """Records a finding, stops the launch, and returns from the whole support function."""
+    ledger()[:NEXT_TURN] = finding, access, block_number(), other, other_block
+    workers.stop()
+    stop_thread()
+
+
+def allocate(count: int) -> int:
+    """The address of `count` zeroed words, which last as long as the launch."""
+    address = llvm("calloc", int, count + 2, 8)
+    if not address:
+        report(OUT_OF_MEMORY)
+    workers.words(address, 1)[0], ledger()[ALLOCATIONS] = ledger()[ALLOCATIONS], address
+    return address + 16
+
+
+def free_all() -> None:
+    llvm("free", None, ledger()[EVENTS])
+    address = ledger()[ALLOCATIONS]
+    while address:
+        freed, address = address, workers.words(address, 1)[0]
+        llvm("free", None, freed)

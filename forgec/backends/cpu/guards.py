@@ -1,0 +1,114 @@
+"""Finds the edge guards at the top of a kernel, such as `if i < n:`.
+
+Left inside the loop over threads, a guard vectorises into masked stores, which are slower than scalar code.
+One that is monotonic in `thread_idx(0)` can trim the loop's ends instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from forgec.tree import analysis, bounds
+from forgec.tree.nodes import Block, Body, If, Jump, Literal, Node, Op, Program, Value
+from forgec.tree.primitives import Call
+
+# How a value changes along a row of threads. A bool that is MONOTONIC changes once at most.
+_UNIFORM, _MONOTONIC = range(2)
+_ARITHMETIC = ("add", "sub", "mul", "div", "rem", "shl", "shr", "and", "or", "xor", "select", "convert")
+_COMPARISONS = ("eq", "ne", "lt", "le")
+_POSITIONS = ("block_idx", "block_dim", "grid_dim", "thread_idx")
+
+
+class Guards(NamedTuple):
+    outcomes: dict[Value, bool]  # for the threads that do anything
+    test: Body  # reaches the native operation "inside" for just those threads
+
+
+class _Path:
+    """One way through a program."""
+
+    def __init__(self, body: Body) -> None:
+        self.nodes = body[::-1]
+        self.after: dict[Block, list[Node]] = {}
+        self.aliases: dict[Value, Value] = {}
+        self.outcomes: dict[Value, bool] = {}
+
+    def taking(self, node: If, outcome: bool) -> _Path:
+        path = _Path(node.then if outcome else node.otherwise)
+        path.after, path.aliases = dict(self.after), dict(self.aliases)
+        path.outcomes = self.outcomes | {self.resolve(node.condition): outcome}
+        return path
+
+    def resolve(self, value: Value) -> Value:
+        return self.aliases.get(value, value)
+
+    def follow(self) -> Iterator[Node]:
+        """The operations without effects, and then the first node that is more than that or a known turn."""
+        while True:
+            node = self.nodes.pop()
+            if isinstance(node, Block):
+                self.after[node], self.nodes = self.nodes, node.body[::-1]
+            elif isinstance(node, Jump) and isinstance(node.target, Block):
+                self.aliases.update(zip(node.target.values, map(self.resolve, node.args), strict=True))
+                self.nodes = list(self.after[node.target])
+            elif isinstance(node, If) and (outcome := self._outcome(node.condition)) is not None:
+                self.nodes = (node.then if outcome else node.otherwise)[::-1]
+            else:
+                yield node
+                if not isinstance(node, Op) or node.name == "store" or analysis.synchronizes(node):
+                    return
+
+    def does_nothing(self) -> bool:
+        *_, last = self.follow()
+        return isinstance(last, Jump)
+
+    def _outcome(self, flag: Value) -> bool | None:
+        flag = self.resolve(flag)
+        return bool(flag.number) if isinstance(flag, Literal) else self.outcomes.get(flag)
+
+
+def find_guards(program: Program) -> Guards:
+    trends = {parameter.value: _UNIFORM for parameter in program.parameters}
+    path = _Path(program.body)
+    test: Body = []
+    tail = test
+    while True:
+        *ops, last = path.follow()
+        computed: Body = []
+        for op in ops:
+            if isinstance(op, Op) and (trend := _trend(op, trends)) is not None:
+                trends[op.results[0]] = trend
+                computed.append(op)
+        if not isinstance(last, If) or (flag := path.resolve(last.condition)) not in trends:
+            break
+        inside = next((side for side in (True, False) if path.taking(last, not side).does_nothing()), None)
+        if inside is None:
+            break
+        path = path.taking(last, inside)
+        rest: Body = []
+        tail += [*computed, If(flag, rest, [Jump(None)]) if inside else If(flag, [Jump(None)], rest)]
+        tail = rest
+    tail += [Op("native", (), (), Call("inside", False), ("", 0)), Jump(None)]
+    return Guards(path.outcomes, test)
+
+
+def _trend(op: Op, trends: dict[Value, int]) -> int | None:
+    if op.name == "native":
+        symbol = op.detail.symbol
+        return _MONOTONIC if symbol == "thread_idx.0" else _UNIFORM if symbol.startswith(_POSITIONS) else None
+    args = [_UNIFORM if isinstance(arg, Literal) else trends.get(arg) for arg in op.args]
+    if op.name not in _ARITHMETIC + _COMPARISONS or None in args:
+        return None
+    if _MONOTONIC not in args:
+        return _UNIFORM
+    source, result = op.args[0], op.results[0]
+    if args.count(_MONOTONIC) > 1 or source.bounds is None or result.bounds is None:
+        return None
+    if op.name == "convert":
+        exact = bounds.within(source.bounds, result.type.limits)
+    elif op.name == "xor":
+        exact = result.type.kind == "b"
+    else:
+        exact = op.name in ("lt", "le") or (op.name in ("add", "sub", "mul") and op.detail is not None)
+    return _MONOTONIC if exact else None

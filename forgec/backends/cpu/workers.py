@@ -1,0 +1,83 @@
+"""What the workers of a launch share, and how each gets its next blocks. Written in the language itself.
+
+Support code sees two pointers: to the launch's words, and to the running worker's own.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend.lowlevel import (
+    address_of,
+    array_at,
+    llvm,
+    llvm_atomic,
+    native_pointer,
+    pointer_at,
+    pointer_to,
+)
+
+# The int64 words of a launch. EXCEPTION is the three pointers that `PyErr_Fetch` gives.
+NEXT_BLOCK, BLOCKS, CHUNK, GRID, BLOCK = 0, 1, 2, 3, 6
+STOPPED, STUCK_BLOCK, POLL_AT, EXCEPTION, LAUNCH_WORDS = 9, 10, 11, 12, 15
+# The int64 words that start a worker's memory.
+FIRST_BLOCK, END_BLOCK, IS_CALLER, WORKER_WORDS = 0, 1, 2, 8
+
+_POLL_NANOSECONDS = 50_000_000
+
+
+def words(address: int, shape: Any) -> Any:
+    return array_at(pointer_at(address), shape, int)
+
+
+def launch(skip: int = 0, shape: Any = LAUNCH_WORDS) -> Any:
+    return words(address_of(native_pointer("launch")) + 8 * skip, shape)
+
+
+def worker(skip: int = 0, shape: Any = WORKER_WORDS) -> Any:
+    return words(address_of(native_pointer("worker")) + 8 * skip, shape)
+
+
+def read_word(array: Any, at: int) -> int:
+    return llvm_atomic("load", "acquire", "system", int, pointer_to(array, at, "atomic read"))
+
+
+def add_to_word(array: Any, at: int, amount: int) -> int:
+    return llvm_atomic("add", "acq_rel", "system", int, pointer_to(array, at, "atomic write"), amount)
+
+
+def claim() -> None:
+    """Gives this worker its next run of blocks, which is empty once it is done."""
+    poll()
+    first = launch()[BLOCKS] if is_stopped() else add_to_word(launch(), NEXT_BLOCK, launch()[CHUNK])
+    worker()[FIRST_BLOCK], worker()[END_BLOCK] = first, min(first + launch()[CHUNK], launch()[BLOCKS])
+
+
+def stop() -> None:
+    """Abandons the launch: no more blocks start, and none waits for another."""
+    add_to_word(launch(), STOPPED, 1)
+
+
+def is_stopped() -> bool:
+    return read_word(launch(), STOPPED) != 0
+
+
+def poll() -> None:
+    """Now and then, runs Python's signal handlers. An exception from one, as on Ctrl-C, stops the launch."""
+    if not worker()[IS_CALLER] or is_stopped():
+        return
+    now = worker(IS_CALLER + 1, 2)
+    llvm("clock_gettime", np.int32, np.int32(time.CLOCK_MONOTONIC), pointer_to(now, 0, "write"))
+    nanoseconds, due = now[0] * 10**9 + now[1], launch()[POLL_AT]
+    if nanoseconds < due:
+        return
+    launch()[POLL_AT] = nanoseconds + _POLL_NANOSECONDS
+    if due:
+        state = llvm("PyGILState_Ensure", np.int32)
+        if llvm("PyErr_CheckSignals", np.int32):
+            llvm("PyErr_Fetch", None, *(pointer_to(launch(), EXCEPTION + k, "write") for k in range(3)))
+            stop()
+        llvm("PyGILState_Release", None, state)

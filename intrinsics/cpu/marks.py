@@ -1,0 +1,36 @@
+"""Marks that tell `backends.cpu.checker` what plain loads and stores cannot."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from forgec.frontend.lowlevel import native, option
+from forgec.frontend.registry import override
+from forgec.intrinsics import reports, vectors
+
+
+def _mark(name: str, *args: Any) -> None:
+    if option("checked"):
+        native(name, None, *args)
+
+
+@override(vectors.start_copy, "cpu")
+def _start_copy(dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool, aligned: bool) -> None:
+    _mark("copy begins")
+    vectors.copy_now(dst, i, src, j, n, valid, aligned)
+    _mark("copy ends")
+
+
+@override(vectors.async_commit, "cpu")
+def _async_commit() -> None:
+    _mark("commit")
+
+
+@override(vectors.wait_for_copies, "cpu")
+def _wait_for_copies(pending: int) -> None:
+    _mark("await", pending)
+
+
+@override(reports.note_failure, "cpu")
+def _note_failure() -> None:
+    native("failure", None)
