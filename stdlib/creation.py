@@ -126,7 +126,7 @@ def scratch(name: Hashable, count: int, dtype: Any, device: Where = None) -> Arr
     """
     if count < 0:
         raise ValueError(f"the count cannot be negative: {count}")
-    return Array.of(scratch_view(current_queue(find_device(device)), name, count, to_dtype(dtype)))
+    return Array.of(scratch_view(current_queue(find_device(device)), name, count, to_dtype(dtype)))[:count]
 
 
 def _checked_shape(shape: Any) -> Shape:

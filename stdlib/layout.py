@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,6 +66,23 @@ def transpose(view: _V, axes: Sequence[int]) -> _V:
     return view.window(tuple(view.shape[axis] for axis in order), tuple(view.strides[axis] for axis in order))
 
 
+def flip(view: _V, *axes: int) -> _V:
+    strides, offset = list(view.strides), 0
+    for axis in axes:
+        offset += max(view.shape[axis] - 1, 0) * strides[axis]
+        strides[axis] = -strides[axis]
+    return view.window(view.shape, tuple(strides), offset)
+
+
+def expand(view: _V, axes: Iterable[int]) -> _V:
+    """A view with new axes of length 1 at these places, which increase."""
+    shape, strides = list(view.shape), list(view.strides)
+    for axis in axes:
+        shape.insert(axis, 1)
+        strides.insert(axis, 0)
+    return view.window(tuple(shape), tuple(strides))
+
+
 def broadcast(view: _V, shape: Shape) -> _V:
     if view.shape == shape:
         return view
@@ -89,7 +106,7 @@ def reshape(view: _V, shape: Shape) -> _V | None:
     """The same elements in C order with another shape, if strides can express that."""
     if 0 in shape:
         return view.window(shape, contiguous_strides(shape, view.dtype.itemsize))
-    runs = [(length, stride) for length, (stride,) in merge_axes(view.shape, [view.strides])]
+    runs = _runs(view)
     strides, left, stride = [], 1, view.dtype.itemsize
     for extent in reversed(shape):
         if left == 1 and runs and extent > 1:
@@ -101,10 +118,10 @@ def reshape(view: _V, shape: Shape) -> _V | None:
     return view.window(shape, tuple(reversed(strides)))
 
 
-def merge_axes(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
-    """The fewest axes that visit several arrays' elements in the same order: each one's length and strides."""
+def merge_axes(axes: Iterable[tuple[int, Shape]]) -> list[tuple[int, Shape]]:
+    """The fewest axes that visit elements in the same order. Each is a length, and several arrays' strides."""
     merged: list[tuple[int, Shape]] = []
-    for length, steps in zip(shape, zip(*strides, strict=True), strict=True):
+    for length, steps in axes:
         if length == 1:
             continue
         if merged and merged[-1][1] == tuple(length * step for step in steps):
@@ -114,10 +131,12 @@ def merge_axes(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]
 
 
 def is_contiguous(view: View) -> bool:
-    return 0 in view.shape or [s for _, s in merge_axes(view.shape, [view.strides])] in (
-        [],
-        [(view.dtype.itemsize,)],
-    )
+    return 0 in view.shape or [stride for _, stride in _runs(view)] in ([], [view.dtype.itemsize])
+
+
+def _runs(view: View) -> list[tuple[int, int]]:
+    axes = zip(view.shape, zip(view.strides, strict=True), strict=True)
+    return [(length, stride) for length, (stride,) in merge_axes(axes)]
 
 
 def reinterpret(view: _V, dtype: np.dtype) -> _V:

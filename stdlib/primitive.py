@@ -5,103 +5,120 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from forgec.backends.device import Device, Queue
+from forgec.backends.device import Queue
 from forgec.backends.registry import default_device, find_target
-from forgec.backends.target import Compiled, Target
-from forgec.frontend.builder import Options
-from forgec.runtime.foreign import adopt
-from forgec.runtime.kernel import Kernel
+from forgec.backends.target import Compiled
+from forgec.runtime.foreign import adopt, empty_like
+from forgec.runtime.kernel import MATH_MODES, Kernel
 from forgec.runtime.scratch import scratch_view
 from forgec.runtime.streams import current_queue, use_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
+from forgec.stdlib import tuning
 from forgec.stdlib.array import Array
 
-# The multiprocessors to plan for when compiling for a GPU that is not here.
+# The multiprocessors to plan for when the GPU is not here.
 _USUAL_SM_COUNT = 132
+_NEVER_OPERANDS = ("axis", "dtype")
 
 
 class Launch(NamedTuple):
     kernel: Kernel
-    grid: int | tuple[int, ...]
-    block: int
+    grid: int | Shape
+    block: int | Shape
     args: tuple[Any, ...]
-    shared_bytes: int = 0
+    shared_bytes: int
+    incidental: bool  # it only checks an operator, or moves a result out of the way of an overlap
 
 
-@dataclass
+class Argument(NamedTuple):
+    name: str
+    original: Any
+    view: View
+
+
 class Plan:
-    """What one call will do. Planning depends on shapes, strides, types and alignments, and writes nothing."""
+    """What one call will do. Planning looks at shapes, strides, types and addresses, and writes nothing."""
 
-    device: Device
-    target: Target
-    sm_count: int
-    queue: Queue | None  # None when only compiling
-    first: Any  # the first array among the arguments, whose kind the results take
-    math: str
-    launches: list[Launch]
-
-    @classmethod
-    def start(
-        cls, arrays: list[tuple[str, Any, View]], target: str | None, compiling: bool, math: str
-    ) -> Plan:
-        device = arrays[0][2].device if arrays else default_device()
+    def __init__(self, arrays: list[Argument], math: str, compiling: bool, target: str | None = None) -> None:
+        if math not in MATH_MODES:
+            raise ValueError(f"math must be one of {', '.join(MATH_MODES)}, not {math!r}")
+        self.device = arrays[0].view.device if arrays else default_device()
         for name, _, view in arrays:
-            if view.device is not device:
+            if view.device is not self.device:
                 raise ValueError(
-                    f"`{name}` is on {view.device}, but `{arrays[0][0]}` is on {device}: "
+                    f"`{name}` is on {view.device}, but `{arrays[0].name}` is on {self.device}: "
                     "copy it there with fc.to_device"
                 )
-        machine = device.target if target is None else find_target(target)
-        queue = None if compiling else current_queue(device, [view for _, _, view in arrays])
-        sm_count = device.sm_count if machine is device.target else _USUAL_SM_COUNT
-        return cls(device, machine, sm_count, queue, arrays[0][1] if arrays else None, math, [])
+        self.target = self.device.target if target is None else find_target(target)
+        self.table = tuning.table_for(self.target)
+        is_here = self.target is self.device.target and not self.device.is_host
+        self.sm_count = self.device.sm_count if is_here else _USUAL_SM_COUNT
+        self.queue: Queue | None = None
+        if not compiling:
+            self.queue = current_queue(self.device, [each.view for each in arrays])
+        self.math = math
+        self.launches: list[Launch] = []
+        self._arrays = arrays
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> Array:
         if self.queue is None:
             return Array(self.device, 0, shape, contiguous_strides(shape, dtype.itemsize), dtype, None)
         return Array.allocate(self.queue, shape, dtype)
 
-    def result(self, shape: Shape, dtype: np.dtype) -> tuple[Any, View]:
-        """A new array of the first argument's kind, and a view of it."""
-        if isinstance(self.first, np.ndarray) and self.queue is not None:
-            array = np.empty(shape, dtype)
-            return array, adopt(array)  # type: ignore[return-value]
-        return (array := self.temporary(shape, dtype)), array  # type: ignore[assignment,return-value]
+    def result(self, shape: Shape, dtype: np.dtype) -> View:
+        """A new array, which the caller gets as the same kind as the first argument."""
+        theirs = empty_like(self._arrays[0].original, shape, dtype) if self._arrays and self.queue else None
+        if theirs is None:
+            return self.temporary(shape, dtype)
+        view = adopt(theirs)
+        assert view is not None
+        self._arrays.append(Argument("the result", theirs, view))
+        return view
 
     def scratch(self, name: str, count: int, dtype: Any) -> View:
+        """At least `count` elements, as `fc.scratch` gives them."""
         if self.queue is None:
             return self.temporary((count,), np.dtype(dtype))
-        return scratch_view(self.queue, name, count, np.dtype(dtype))
+        return scratch_view(self.queue, ("stdlib", name), count, np.dtype(dtype))
 
     def launch(
         self,
         kernel: Kernel,
-        grid: Any,
-        block: int,
+        grid: int | Shape,
+        block: int | Shape,
         *args: Any,
-        shared_bytes: int = 0,
+        max_threads: int,
         min_blocks: int | None = None,
+        shared_bytes: int = 0,
+        incidental: bool = False,
     ) -> None:
-        kernel = _variant(kernel, self.math, block, min_blocks)
-        self.launches.append(Launch(kernel, grid, block, args, shared_bytes))
+        kernel = _variant(kernel, self.math, max_threads, min_blocks)
+        self.launches.append(Launch(kernel, grid, block, args, shared_bytes, incidental))
 
-    @property
-    def options(self) -> Options:
-        return Options(self.math)
+    def run(self) -> None:
+        assert self.queue is not None
+        with use_queue(self.queue):
+            for kernel, grid, block, args, shared_bytes, _ in self.launches:
+                kernel[grid, block, None, shared_bytes](*args)
+
+    def as_given(self, result: Any) -> Any:
+        """The callers' own arrays in place of their views."""
+        if isinstance(result, tuple):
+            return tuple(map(self.as_given, result))
+        return next((each.original for each in self._arrays if each.view is result), result)
 
 
 @functools.cache
-def _variant(kernel: Kernel, math: str, threads: int, min_blocks: int | None) -> Kernel:
-    return kernel.with_options(math=math, max_threads=threads, min_blocks=min_blocks)
+def _variant(kernel: Kernel, math: str, max_threads: int, min_blocks: int | None) -> Kernel:
+    return kernel.with_options(math=math, max_threads=max_threads, min_blocks=min_blocks)
 
 
 class Primitive:
-    """A library function. It is written as a planner, which takes a `Plan` first and gives the result."""
+    """A library function. It is written as a planner, which takes a `Plan` and views, and gives the result."""
 
     def __init__(self, planner: Callable[..., Any]) -> None:
         functools.update_wrapper(self, planner)
@@ -110,43 +127,51 @@ class Primitive:
         _, *parameters = inspect.signature(planner).parameters.values()
         math = inspect.Parameter("math", inspect.Parameter.KEYWORD_ONLY, default="default")
         self.__signature__ = inspect.Signature([*parameters, math])
-        self._names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
 
     def __repr__(self) -> str:
         return f"<primitive {self.planner.__name__}>"
 
+    def __reduce__(self) -> str:
+        return self.planner.__name__
+
     def __call__(self, *args: Any, math: str = "default", **kwargs: Any) -> Any:
-        plan = Plan.start(self._arrays(args, kwargs), None, False, math)
-        result = self.planner(plan, *args, **kwargs)
-        assert plan.queue is not None
-        with use_queue(plan.queue):
-            for kernel, grid, block, arguments, shared_bytes in plan.launches:
-                kernel[grid, block, None, shared_bytes](*arguments)
-        return result
+        plan, result = self._plan(args, kwargs, math, compiling=False)
+        plan.run()
+        return plan.as_given(result)
 
     def compile(
         self, *args: Any, target: str | None = None, math: str = "default", **kwargs: Any
     ) -> Compiled:
         """Compiles the kernel that this call would launch, without running it."""
-        plan = Plan.start(self._arrays(args, kwargs), target, True, math)
-        self.planner(plan, *args, **kwargs)
-        if not plan.launches:
-            raise ValueError("this call launches nothing, because its result is empty")
-        # Further launches only move data out of the way of an overlap.
-        launch = next(
-            (each for each in plan.launches if each.kernel.__name__ != "map_tiles"), plan.launches[0]
-        )  # type: ignore[attr-defined]
-        return launch.kernel.compile(*launch.args, target=plan.target.name)
+        plan, _ = self._plan(args, kwargs, math, True, target)
+        for launch in plan.launches:
+            if not launch.incidental:
+                return launch.kernel.compile(*launch.args, target=plan.target.name)
+        raise ValueError("this call launches nothing, because its result is empty")
 
-    def _arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any, View]]:
-        names = [self._names[min(at, len(self._names) - 1)] for at in range(len(args))]
-        found = []
-        for name, value in (*zip(names, args, strict=True), *kwargs.items()):
-            for item in value if isinstance(value, tuple) else (value,):
-                try:
-                    view = adopt(item)
-                except (TypeError, ValueError) as error:
-                    raise type(error)(f"argument `{name}` of {self.planner.__name__}: {error}") from None
-                if view is not None:
-                    found.append((name, item, view))
-        return found
+    def _plan(
+        self, args: Any, kwargs: dict[str, Any], math: str, compiling: bool, target: str | None = None
+    ) -> tuple[Plan, Any]:
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.planner.__name__}: {error}") from None
+        arrays: list[Argument] = []
+        for name, value in bound.arguments.items():
+            if name not in _NEVER_OPERANDS:
+                bound.arguments[name] = self._adopt(name, value, arrays)
+        plan = Plan(arrays, math, compiling, target)
+        return plan, self.planner(plan, *bound.args, **bound.kwargs)
+
+    def _adopt(self, name: str, value: Any, arrays: list[Argument]) -> Any:
+        if type(value) is tuple:
+            return tuple(self._adopt(name, item, arrays) for item in value)
+        try:
+            value = np.asarray(value) if isinstance(value, list | range) and name != "out" else value
+            view = adopt(value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"argument `{name}` of {self.planner.__name__}: {error}") from None
+        if view is None:
+            return value
+        arrays.append(Argument(name, value, view))
+        return view

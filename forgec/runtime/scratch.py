@@ -13,7 +13,7 @@ _LEAST_BYTES = 4096
 
 
 def scratch_view(queue: Queue, name: Hashable, count: int, dtype: np.dtype) -> View:
-    """`count` elements that belong to `queue`, or to the graph that it is capturing."""
+    """At least `count` elements that belong to `queue`, or to the graph that it is capturing."""
     recording = queue.active_recording()
     owned = (recording or queue).scratch
     size = count * dtype.itemsize
@@ -23,4 +23,5 @@ def scratch_view(queue: Queue, name: Hashable, count: int, dtype: np.dtype) -> V
         size = max(size, _LEAST_BYTES, memory.size * 5 // 4 if memory else 0)
         memory = owned[name] = queue.allocate(size, zeroed=True)
         queue.device.scratch.add(memory)
-    return View(queue.device, memory.pointer, (count,), (dtype.itemsize,), dtype, memory)
+    room = memory.size // max(dtype.itemsize, 1)
+    return View(queue.device, memory.pointer, (room,), (dtype.itemsize,), dtype, memory)

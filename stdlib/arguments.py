@@ -1,0 +1,121 @@
+"""What users pass to a primitive, checked and put in the form that kernels take."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from forgec.errors import CompileError
+from forgec.frontend.captures import members
+from forgec.frontend.conversions import host_converter
+from forgec.runtime.views import Shape, View, contiguous_strides
+from forgec.stdlib import layout
+from forgec.stdlib.operands import Input, Uniform, alone, together
+from forgec.stdlib.placement import Counting, replace_views, views_of
+from forgec.types.composites import Composite, Type
+from forgec.types.scalars import BY_CLASS
+
+
+@dataclass(frozen=True)
+class Indices:
+    """What `indices` gives."""
+
+    shape: Shape
+
+    def reshape(self, *shape: Any) -> Indices:
+        """The same numbers in another shape, to broadcast along another axis."""
+        wanted = layout.as_shape(shape[0] if len(shape) == 1 else shape)
+        return Indices(layout.complete_shape(wanted, math.prod(self.shape)))
+
+
+def indices(n: int) -> Indices:
+    """Stands for an int64 `arange(n)` in any primitive. It stores nothing, and belongs to no device."""
+    return Indices((max(operator.index(n), 0),))
+
+
+def as_input(x: Any, name: str, make: Any = None) -> Input:
+    """An array or a value, or a tuple of them. Without `make`, a tuple's elements are tuples."""
+    if type(x) is tuple and not x:
+        raise ValueError(f"`{name}` is an empty tuple, and needs at least one array")
+    parts = x if type(x) is tuple else (x,)
+    regroup = together if type(x) is tuple else alone
+    return Input(
+        tuple(_source(part, name) for part in parts), regroup if make is None else function(make, "map")
+    )
+
+
+def function(value: Any, name: str) -> Any:
+    if not callable(value):
+        raise TypeError(f"`{name}` must be a function, not {_describe(value)}")
+    return value
+
+
+def shape_of(*operands: Input | None) -> Shape:
+    shapes = [view.shape for operand in operands for view in views_of(operand)]
+    try:
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"the shapes {', '.join(map(str, shapes))} do not broadcast together") from None
+
+
+def broadcast(operand: Input, shape: Shape, name: str) -> Input:
+    try:
+        return replace_views(operand, lambda view: layout.broadcast(view, shape))
+    except ValueError as error:
+        raise ValueError(f"`{name}`: {error}") from None
+
+
+def as_axes(axis: Any, rank: int) -> Shape:
+    """The chosen axes in increasing order. None chooses all."""
+    return tuple(range(rank)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, rank, "axis")))
+
+
+def adapted(operand: Input, type_: Type, name: str, exact: bool = False) -> Input:
+    """Converts an operand's plain values on the host, where one that does not fit can be refused."""
+    types = (type_,) if operand.make is alone else getattr(type_, "members", ())
+    if len(types) != len(operand.sources):
+        raise TypeError(f"`{name}` is a tuple of {len(operand.sources)}, which does not fit {type_}")
+    sources = (
+        Uniform(_convert(source.value, wanted, name, exact)) if isinstance(source, Uniform) else source
+        for source, wanted in zip(operand.sources, types, strict=True)
+    )
+    return operand._replace(sources=tuple(sources))
+
+
+def _convert(value: Any, type_: Type, name: str, exact: bool) -> Any:
+    if isinstance(value, np.void):
+        return value
+    parts = members(value)
+    if isinstance(type_, Composite):
+        if parts is None or len(parts) != len(type_.members):
+            raise TypeError(f"`{name}` must be a {type_}, not {value!r}")
+        return tuple(_convert(*pair, name, exact) for pair in zip(parts, type_.members, strict=True))
+    if type(value) not in BY_CLASS or (BY_CLASS[type(value)].kind == "c" and type_.kind not in "cb"):
+        raise TypeError(f"`{name}` must be a number that converts to {type_}, not {value!r}")
+    try:
+        converted = host_converter(type_)(value)
+    except CompileError:
+        converted = None
+    # An infinity becomes an integer type's end, which is what a minimum or a maximum wants.
+    if converted is None or (exact and type_.kind in "biu" and converted != value and not math.isinf(value)):
+        raise ValueError(f"`{name}` is {value!r}, which does not fit {type_}")
+    return converted
+
+
+def _source(x: Any, name: str) -> View | Uniform:
+    if isinstance(x, View):
+        return x
+    if isinstance(x, Indices):
+        return Counting(None, 0, x.shape, contiguous_strides(x.shape, 1), np.dtype(np.int64), None)  # type: ignore[arg-type]
+    if type(x) in BY_CLASS or isinstance(x, np.void) or members(x) is not None:
+        return Uniform(x)
+    raise TypeError(f"`{name}` must be an array, a number, a struct or a tuple of those, not {_describe(x)}")
+
+
+def _describe(value: Any) -> str:
+    return "an array" if isinstance(value, View) else "None" if value is None else f"a {type(value).__name__}"

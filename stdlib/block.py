@@ -1,0 +1,77 @@
+"""Reductions and scans over the threads of a block, for use inside kernels.
+
+Every thread makes the same call, and calls may follow each other with no barrier between them. `op` need only
+be associative, and `valid=n` counts only the first n threads.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from forgec.intrinsics import (
+    barrier,
+    block_size,
+    lane_idx,
+    shared_array,
+    thread_rank,
+    typeof,
+    warp_idx,
+    warp_size,
+)
+from forgec.stdlib import warp
+from forgec.stdlib.operators import as_operator
+from forgec.stdlib.prefixes import Prefixes
+
+__all__ = ["reduce", "scan", "scan_with_total"]
+
+_MOST_THREADS = 1024
+
+
+def reduce(value: Any, op: Any = operator.add, *, valid: int | None = None) -> Any:
+    """The total of the threads' values, in every thread."""
+    count = _count(valid)
+    return _across_warps(warp.reduce(value, op, valid=count - warp_idx() * warp_size()), op, count)[1]
+
+
+def scan(
+    value: Any, op: Any = operator.add, exclusive: bool = False, init: Any = None, *, valid: int | None = None
+) -> Any:
+    """The total of `init` and the values up to this thread's, or with `exclusive`, of those before it."""
+    return prefixes(value, op, valid).prefix(op, exclusive, init)
+
+
+def scan_with_total(
+    value: Any, op: Any = operator.add, exclusive: bool = False, init: Any = None, *, valid: int | None = None
+) -> Any:
+    """What `scan` gives, and the total of `init` and all the values."""
+    found = prefixes(value, op, valid)
+    return found.prefix(op, exclusive, init), found.grand_total(op, init)
+
+
+def prefixes(value: Any, op: Any, valid: int | None) -> Prefixes:
+    rank, count = thread_rank(), _count(valid)
+    inclusive, exclusive, total, _, _ = warp.prefixes(value, op, count - warp_idx() * warp_size())
+    before, total = _across_warps(total, op, count)
+    if warp_size() <= rank < count:
+        inclusive = as_operator(op)(before, inclusive)
+        exclusive = as_operator(op)(before, exclusive) if lane_idx() else before
+    return Prefixes(inclusive, exclusive, total, rank, count)
+
+
+def _across_warps(value: Any, op: Any, count: int) -> Any:
+    """From each warp's total, that of the warps before this one, and that of all."""
+    totals = shared_array(_MOST_THREADS // warp_size(), typeof(value))
+    if lane_idx() == 0:
+        totals[warp_idx()] = value
+    barrier()
+    before = total = totals[0]
+    for other in range(1, (count + warp_size() - 1) // warp_size()):
+        before = total if other == warp_idx() else before
+        total = as_operator(op)(total, totals[other])
+    barrier()
+    return before, total
+
+
+def _count(valid: int | None) -> int:
+    return block_size() if valid is None else min(max(int(valid), 0), block_size())

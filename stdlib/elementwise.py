@@ -1,0 +1,134 @@
+"""`map`, `copy` and `fill`: one patch for each thread."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from forgec.intrinsics import global_idx
+from forgec.runtime.foreign import adopt
+from forgec.runtime.kernel import kernel
+from forgec.runtime.views import Shape, View
+from forgec.stdlib import arguments, creation, inference
+from forgec.stdlib.operands import Grouped, Index, Input, Output, alone, line, unravel
+from forgec.stdlib.placement import Axis, Counting, Space, ceil_divide, extents, run_length, views_of
+from forgec.stdlib.primitive import Plan, Primitive
+from forgec.stdlib.results import Results, check_writable
+from forgec.types.composites import Const, tuple_of
+
+# A longer side would leave a transposed patch too large for the registers.
+_LONGEST_SIDE = 8
+
+
+@kernel
+def map_patches(
+    x: Input, out: Output, shape: Index, clusters: Index, cluster: Const[Index], patch: Const[Index]
+) -> None:
+    """Neighbouring threads take a `cluster` of patches, and `clusters` of those cover the shape."""
+    number, member = divmod(global_idx(), _volume(cluster))
+    steps = zip(unravel(number, clusters), cluster, unravel(member, cluster), patch, strict=True)
+    origin = tuple((outer * across + inner) * length for outer, across, inner, length in steps)
+    inside = tuple(min(n - at, length) for n, at, length in zip(shape, origin, patch, strict=True))
+    if inside == patch:
+        out.store(origin, patch, x.load(origin, patch))
+    elif _volume(patch) > 1 and min(inside) > 0:
+        single = line(len(shape), 1)
+        for cell in range(_volume(inside)):
+            index = tuple(at + step for at, step in zip(origin, unravel(cell, inside), strict=True))
+            out.store(index, single, x.load(index, single))
+
+
+def _volume(shape: Index) -> int:
+    return shape[0] * _volume(shape[1:]) if shape else 1
+
+
+def plan_map(plan: Plan, x: Input, out: Output, shape: Shape, incidental: bool = False) -> None:
+    if 0 in shape:
+        return
+    space, sizes = Space(shape, out, x), plan.table.map
+    axes = space.by_stride(space.axes, 0)
+    width = run_length(space.views, sizes.thread_bytes)
+    patch, cluster = line(len(axes), width), line(len(axes), 1)
+    if (crossing := _crossing_axis(space, axes, width)) is not None:
+        axes.insert(-1, axes.pop(crossing))
+        side = min(run_length(space.views), _LONGEST_SIDE)
+        patch, cluster = (*cluster[2:], side, side), (*cluster[2:], *sizes.cluster)
+    elif len(axes) > 1 and axes[-1].length < 8 * width:
+        # In a short row, a ragged last patch would be much of the work.
+        patch = line(len(axes), math.gcd(width, axes[-1].length))
+    shape = extents(axes)
+    clusters = tuple(ceil_divide(n, a * b) for n, a, b in zip(shape, cluster, patch, strict=True))
+    blocks = ceil_divide(math.prod(clusters) * math.prod(cluster), sizes.threads)
+    out, x = space.place(axes, patch)
+    args = x, out, shape, clusters, cluster, patch
+    plan.launch(map_patches, blocks, sizes.threads, *args, max_threads=sizes.threads, incidental=incidental)
+
+
+def _crossing_axis(space: Space, axes: list[Axis], width: int) -> int | None:
+    """The axis along which an input is contiguous though the output is not, if both are worth a tile."""
+    for at, view in enumerate(space.views):
+        if not isinstance(view, Counting) and axes[-1].steps[at] and axes[-1].length >= 4 * width:
+            for number, axis in enumerate(axes[:-1]):
+                if abs(axis.steps[at]) == view.dtype.itemsize and axis.length >= 4 * width:
+                    return number
+    return None
+
+
+def deliver(plan: Plan, results: Results) -> Any:
+    """Ends a plan: moves the results that made a detour to their place, and gives what the call returns."""
+    for temporary, target in results.detours:
+        plan_map(plan, Input((temporary,), alone), Output((target,), alone, False), target.shape, True)
+    return results.given
+
+
+def _apply(plan: Plan, x: Input, out: Any, name: str) -> Any:
+    shape = arguments.shape_of(x)
+    if out is not None:
+        check_writable(first := out[0] if type(out) is tuple and out else out, "out")
+        shape = first.shape
+    x = arguments.broadcast(x, shape, name)
+    results = Results(plan, out, shape, inference.element_of(plan.target, x))
+    plan_map(plan, x, results.output(None, (), views_of(x)), shape)
+    return deliver(plan, results)
+
+
+@Primitive
+def map(plan: Plan, f: Any, *xs: Any, out: Any = None) -> Any:
+    """`f` of each element of the arrays, which broadcast. A number or a struct counts as an array of it.
+
+    A tuple of arrays gives `f` one tuple if it has a parameter for each of `xs`, and else an argument each.
+    """
+    if not xs:
+        raise TypeError("map needs at least one array")
+    f, operands = arguments.function(f, "f"), [arguments.as_input(x, "xs") for x in xs]
+    sources = tuple(source for operand in operands for source in operand.sources)
+    if any(type(x) is tuple for x in xs) and getattr(getattr(f, "__code__", None), "co_argcount", 0) == len(
+        xs
+    ):
+        f = Grouped(f, tuple(each.make for each in operands), tuple(len(each.sources) for each in operands))
+    return _apply(plan, Input(sources, f), out, "xs")
+
+
+@Primitive
+def copy(plan: Plan, x: Any, out: Any = None) -> Any:
+    """A contiguous copy of `x`, or with `out`, what NumPy's `out[...] = x` does."""
+    return _apply(plan, arguments.as_input(x, "x"), out, "x")
+
+
+@Primitive
+def fill(plan: Plan, out: Any, value: Any) -> Any:
+    """Sets every element of `out` to a number, a tuple or a struct."""
+    targets = out if type(out) is tuple else (out,)
+    for target in targets:
+        check_writable(target, "out")
+    types = [target.array_type.element for target in targets]
+    wanted = tuple_of(types) if type(out) is tuple else types[0]
+    return _apply(plan, arguments.adapted(arguments.as_input(value, "value"), wanted, "value"), out, "value")
+
+
+def assign(target: View, value: Any) -> None:
+    """`target[...] = value`, where the value may also be data on the host."""
+    source = creation.asarray(value) if isinstance(value, list | range) else adopt(value)
+    if source is not None and source.device.is_host and not target.device.is_host:
+        source = creation.to_device(source, target.device)
+    fill(target, value if source is None else source)

@@ -1,0 +1,71 @@
+"""The types that users' functions give, which the host needs before it can allocate a result."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from forgec.backends.target import Target
+from forgec.frontend import kernels, registry
+from forgec.frontend.arguments import flatten
+from forgec.frontend.builder import Options
+from forgec.frontend.captures import Captures, History
+from forgec.runtime.foreign import adopt
+from forgec.runtime.views import View
+from forgec.stdlib.operands import Input, Uniform, alone
+from forgec.types.composites import Composite, Type, tuple_of
+from forgec.types.dtypes import to_dtype
+
+_MOST_VARIANTS = 16
+_MOST_ROUNDS = 4
+
+_known: dict[Hashable, tuple[list[tuple[Captures, Type]], History]] = {}
+
+
+def result_type(target: Target, function: Any, *arguments: Any) -> Type:
+    """What `function` returns. An argument is a type, an array that stands for an element, or a `Uniform`."""
+    examples = tuple(each if isinstance(each, Uniform) else _holder(each) for each in arguments)
+    leaves: list[Any] = [call]
+    named = ("function", function), ("examples", examples)
+    signature = tuple((name, flatten(value, False, adopt, leaves)) for name, value in named)
+    variants, history = _known.setdefault((signature, target, registry.generation), ([], {}))
+    for captures, type_ in variants:
+        if captures.replay(leaves) is not None:
+            return type_
+    found, captures = kernels.result_type(kernels.Call(signature, leaves, adopt), target, Options(), history)
+    variants[:] = (captures, storable(found)), *variants[: _MOST_VARIANTS - 1]
+    return storable(found)
+
+
+def element_of(target: Target, operand: Input) -> Type:
+    if operand.make is alone and isinstance(operand.sources[0], View):
+        return operand.sources[0].array_type.element
+    return result_type(target, operand.make, *operand.sources)
+
+
+def settle(target: Target, op: Any, type_: Type) -> Type:
+    """The type at which `op` gives what it takes."""
+    seen = [type_]
+    while (result := result_type(target, op, seen[-1], seen[-1])) != seen[-1]:
+        if len(seen) == _MOST_ROUNDS:
+            chain = " to ".join(map(str, seen[:3]))
+            raise TypeError(f"the operator's type never settles: it goes from {chain}, and on; pass `dtype`")
+        seen.append(result)
+    return result
+
+
+def storable(type_: Type) -> Type:
+    """Python's own numbers become NumPy's, as they do in an array."""
+    if not isinstance(type_, Composite):
+        return type_.strong
+    return tuple_of([storable(member) for member in type_.members]) if type_.cls is tuple else type_
+
+
+def call(function: Any, examples: Any) -> Any:
+    return function(*(each.value if isinstance(each, Uniform) else each[()] for each in examples))
+
+
+def _holder(example: View | Type) -> View:
+    """A 0-d array, so that the compiler knows nothing about the value but its type."""
+    dtype = example.dtype if isinstance(example, View) else to_dtype(example)
+    return View(None, 0, (), (), dtype, None)  # type: ignore[arg-type]

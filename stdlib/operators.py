@@ -1,0 +1,68 @@
+"""What the library knows about the built-in operators, and how it does without an identity for the others."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.intrinsics import compile_time
+from forgec.types.composites import Composite, Type
+
+
+class Partial(NamedTuple):
+    """The total of some elements, if there are any."""
+
+    value: Any
+    present: Any
+
+
+def join(op: Any, left: Partial, right: Partial) -> Partial:
+    if not left.present:
+        return right
+    return Partial(op(left.value, right.value) if right.present else left.value, True)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return np.minimum(a, b) if _is_number(a) else min(a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) if _is_number(a) else max(a, b)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.generic) and not isinstance(value, np.void)
+
+
+ADDS = (operator.add, np.add)
+MULTIPLIES = (operator.mul, np.multiply)
+# Each of these commutes on numbers.
+_IDENTITIES: dict[Any, int | None] = {
+    **dict.fromkeys((*ADDS, operator.or_, operator.xor, np.bitwise_or, np.bitwise_xor), 0),
+    **dict.fromkeys((np.logical_or, np.logical_xor), 0),
+    **dict.fromkeys((*MULTIPLIES, np.logical_and), 1),
+    **dict.fromkeys((operator.and_, np.bitwise_and), -1),
+    **dict.fromkeys((minimum, maximum, np.minimum, np.maximum, np.fmin, np.fmax), None),
+}
+
+
+def as_operator(op: Any) -> Any:
+    """Python's `min` and `max` would keep or drop a NaN by its position, so they stand for NumPy's."""
+    return minimum if op is min else maximum if op is max else op
+
+
+def is_among(op: Any, built_ins: Any) -> bool:
+    return any(op is known for known in built_ins)
+
+
+def commutes(op: Any, type_: Type) -> bool:
+    return not isinstance(type_, Composite) and is_among(op, _IDENTITIES)
+
+
+@compile_time
+def identity(op: Any, type_: Type) -> Any:
+    """The identity of a built-in operator on numbers, or None."""
+    number = _IDENTITIES[op] if commutes(op, type_) else None
+    return None if number is None else np.int8(number).astype(type_.strong.cls)  # type: ignore[union-attr]

@@ -1,0 +1,1 @@
+"""`reduce`, along any axes, in one kernel. Matrix-vector products are reductions too."""

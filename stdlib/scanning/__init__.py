@@ -1,0 +1,1 @@
+"""`scan`, along any axis: three kernels, for three ways that rows can lie in memory."""

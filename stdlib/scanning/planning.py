@@ -1,0 +1,168 @@
+"""Chooses a scan's kernel, and its sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from forgec.runtime.views import Shape
+from forgec.stdlib import arguments, layout
+from forgec.stdlib.accumulators import Accumulation, accumulation
+from forgec.stdlib.associativity import plan_check
+from forgec.stdlib.elementwise import deliver
+from forgec.stdlib.folds import Task
+from forgec.stdlib.operands import Input, Output, line
+from forgec.stdlib.placement import (
+    Axis,
+    Space,
+    ceil_divide,
+    distance,
+    extents,
+    floor_power_of_two,
+    replace_views,
+    run_length,
+    views_of,
+)
+from forgec.stdlib.primitive import Plan, Primitive
+from forgec.stdlib.results import Results
+from forgec.stdlib.scanning import parking
+from forgec.stdlib.scanning.lookback import plan_chains
+from forgec.stdlib.scanning.strips import scan_abreast, scan_serially
+from forgec.stdlib.scanning.tiles import Rows, scan_tiles
+from forgec.types.arrays import VECTOR_BYTES
+from forgec.types.composites import tuple_of
+from forgec.types.scalars import BOOL
+
+_STRIP_BYTES = 64  # at most, of a strip's accumulators
+_DEEPEST = 32  # positions in a patch, each of which is compiled
+
+
+@Primitive
+def scan(
+    plan: Plan,
+    x: Any,
+    op: Any = operator.add,
+    *,
+    map: Any = None,
+    finish: Any = None,
+    init: Any = None,
+    axis: int | None = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """`itertools.accumulate` along an axis, or over all elements in C order. `op` need only be associative."""
+    operand = arguments.as_input(x, "x", map)
+    how = accumulation(plan, operand, op, finish, init, dtype)
+    return plan_scan(plan, operand, how, axis, bool(exclusive), reverse, out)
+
+
+def plan_scan(
+    plan: Plan, x: Input, how: Accumulation, axis: int | None, exclusive: bool, reverse: bool, out: Any
+) -> Any:
+    if isinstance(axis, tuple):
+        raise TypeError("a scan runs along one axis, or with `axis=None`, over all elements")
+    shape = arguments.shape_of(x) or (1,)
+    x, axes = arguments.broadcast(x, shape, "x"), arguments.as_axes(axis, len(shape))
+    how = how.with_identity("an exclusive scan") if exclusive else how
+    how = how.seeded(tuple(length for at, length in enumerate(shape) if at not in axes), axes)
+    results = Results(plan, out, (math.prod(shape),) if axis is None else shape, how.result)
+    if axis is None:
+        results.reshape(shape)
+    output = results.output(how.finish, views_of(how.init), views_of(x))
+    if reverse:
+        x, output = (replace_views(each, lambda view: layout.flip(view, *axes)) for each in (x, output))
+    if 0 not in shape:
+        plan_check(plan, x, how, shape, axes)
+        _launch(plan, x, output, how, shape, axes, exclusive)
+    return deliver(plan, results)
+
+
+def _launch(
+    plan: Plan, x: Input, out: Output, how: Accumulation, shape: Shape, axes: Shape, exclusive: bool
+) -> None:
+    space, sizes = Space(shape, x, out, how.init), plan.table.scan
+    moved = space.views[: len(views_of(x)) + len(out.sinks)]
+    leader = space.largest(len(moved))
+    order = [at for at in range(len(shape)) if at not in axes]
+    order.sort(key=lambda at: -distance(space.axes[at], leader))
+    kept, folded = space.merged(space.axes[at] for at in order), space.merged(space.axes[at] for at in axes)
+    along = kept[-1].length == 1 or distance(folded[-1], leader) <= distance(kept[-1], leader)
+    if along and sizes.threads > 1 and _launch_tiles(plan, x, out, how, shape, order, axes, exclusive):
+        return
+    size = max(how.fold.type.size, 1)
+    width = 1 if along else math.gcd(run_length(moved, sizes.strip_bytes), kept[-1].length)
+    width = min(width, floor_power_of_two(_STRIP_BYTES // size))
+    depth = min(floor_power_of_two(sizes.strip_depth_bytes // (width * size)), _DEEPEST)
+    depth = math.gcd(depth, folded[-1].length) if len(folded) > 1 else depth
+    counts = (*extents(kept[:-1]), kept[-1].length // width)
+    strips, length, warp = math.prod(counts), math.prod(extents(folded)), plan.target.warp_size
+    abreast = min(sizes.strips, plan.target.limits.static_shared_bytes // (2 * (warp + 1) * width * size))
+    is_serial = strips >= plan.sm_count * sizes.serial_strips_per_sm or length <= 2 * depth or not abreast
+    depth = min(depth, floor_power_of_two(length))
+    x, out, init = space.place(kept + folded, line(len(kept), width) + line(len(folded), depth))
+    task = Task(x, init, out, how.fold, counts, extents(folded), width)
+    if is_serial:
+        threads = min(sizes.threads, sizes.serial_threads)
+        args = task, strips, length, depth, exclusive
+        plan.launch(scan_serially, ceil_divide(strips, threads), threads, *args, max_threads=threads)
+        return
+    groups, tiles = ceil_divide(strips, abreast), ceil_divide(length, warp * depth)
+    chains = plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width))
+    block, more = (ceil_divide(strips, groups), warp), (chains, abreast, depth, exclusive)
+    plan.launch(scan_abreast, groups * tiles, block, task, strips, length, *more, max_threads=abreast * warp)
+
+
+def _launch_tiles(
+    plan: Plan,
+    x: Input,
+    out: Output,
+    how: Accumulation,
+    shape: Shape,
+    order: list[int],
+    axes: Shape,
+    exclusive: bool,
+) -> bool:
+    """Gives False if the elements are too large for a tile."""
+    space, sizes = Space(shape, x, out), plan.table.scan
+    flat = space.merged(space.axes[at] for at in (*order, *axes))
+    # A vector does not cross from one axis to the next.
+    longest = math.gcd(VECTOR_BYTES, flat[-1].length) if len(flat) > 1 else VECTOR_BYTES
+    x, out = space.place(flat, line(len(flat), longest))
+    inputs, outputs, element_bytes = parking.assign_bays(x, out)
+    chunk = max(max(bay.run, 1) for bay in inputs + outputs if bay)
+    items = max(floor_power_of_two(sizes.thread_bytes // max(element_bytes, 1)), chunk)
+    pitch = parking.row_pitch(items * element_bytes)
+    room = plan.target.limits.shared_bytes - 64 * (how.fold.type.size + VECTOR_BYTES)
+    if room < pitch * plan.target.warp_size:
+        return False
+    lot = parking.Lot(min(sizes.threads, floor_power_of_two(room // pitch)), items, pitch, inputs, outputs)
+    size, rows = math.prod(shape), _rows(how.init, shape, order, axes)
+    tiles = ceil_divide(size, lot.threads * items)
+    span = how.fold.type if rows.length is None else tuple_of([how.fold.type, BOOL])
+    args = (
+        x,
+        out,
+        how.fold,
+        rows,
+        extents(flat),
+        size,
+        plan_chains(plan, None, tiles, span),
+        lot,
+        chunk,
+        exclusive,
+    )
+    plan.launch(
+        scan_tiles, tiles, lot.threads, *args, max_threads=lot.threads, shared_bytes=lot.threads * pitch
+    )
+    return True
+
+
+def _rows(init: Input | None, shape: Shape, order: list[int], axes: Shape) -> Rows:
+    space = Space(shape, init)
+    kept: list[Axis] = space.merged(space.axes[at] for at in order)
+    (init,) = space.place(kept, line(len(kept), 1))
+    length = math.prod(shape[axis] for axis in axes)
+    return Rows(None if length == math.prod(shape) else length, extents(kept), init)

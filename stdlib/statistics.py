@@ -1,0 +1,211 @@
+"""NumPy's reductions and running totals, with its types and its NaNs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.intrinsics import typeof
+from forgec.runtime.views import View
+from forgec.stdlib import arguments, layout
+from forgec.stdlib.accumulators import Through, accumulation, is_half, widened
+from forgec.stdlib.primitive import Plan, Primitive
+from forgec.stdlib.reduction.planning import plan_reduction, reduce
+from forgec.stdlib.scanning.planning import scan
+from forgec.types.composites import Type
+from forgec.types.dtypes import element_type
+from forgec.types.scalars import FLOAT32, FLOAT64, Scalar
+
+_reduce = reduce.planner
+
+
+@Primitive
+def sum(
+    plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    """As `np.sum`."""
+    return _reduce(plan, x, operator.add, axis=axis, keepdims=keepdims, dtype=_total_type(x, dtype), out=out)
+
+
+@Primitive
+def prod(
+    plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    """As `np.prod`."""
+    return _reduce(plan, x, operator.mul, axis=axis, keepdims=keepdims, dtype=_total_type(x, dtype), out=out)
+
+
+@Primitive
+def cumsum(plan: Plan, x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    """As `np.cumsum`."""
+    return scan.planner(plan, x, axis=axis, dtype=_total_type(x, dtype), out=out)
+
+
+@Primitive
+def min(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    """As `np.min`: NaN if there is one."""
+    _refuse_empty(x, axis, "min")
+    return _reduce(plan, x, np.minimum, axis=axis, keepdims=keepdims, out=out)
+
+
+@Primitive
+def max(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    """As `np.max`: NaN if there is one."""
+    _refuse_empty(x, axis, "max")
+    return _reduce(plan, x, np.maximum, axis=axis, keepdims=keepdims, out=out)
+
+
+@Primitive
+def any(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    """As `np.any`."""
+    return _reduce(plan, x, operator.or_, map=bool, axis=axis, keepdims=keepdims, out=out)
+
+
+@Primitive
+def all(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    """As `np.all`."""
+    return _reduce(plan, x, operator.and_, map=bool, axis=axis, keepdims=keepdims, out=out)
+
+
+@Primitive
+def argmin(plan: Plan, x: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    """As `np.argmin`: the index of the first least element, or of the first NaN."""
+    return _locate(plan, x, _first_least, axis, out, keepdims, "argmin")
+
+
+@Primitive
+def argmax(plan: Plan, x: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    """As `np.argmax`: the index of the first greatest element, or of the first NaN."""
+    return _locate(plan, x, _first_greatest, axis, out, keepdims, "argmax")
+
+
+@Primitive
+def mean(
+    plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    """As `np.mean`."""
+    type_ = _mean_type(x, dtype)
+    finish = Through(_Divide(float(_count(x, axis))), type_)
+    working = FLOAT32 if is_half(type_) else type_
+    return _reduce(plan, x, finish=finish, axis=axis, keepdims=keepdims, dtype=working, out=out)
+
+
+@Primitive
+def var(
+    plan: Plan,
+    x: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Any:
+    """As `np.var`, in one pass."""
+    type_, count = _mean_type(x, dtype), _count(x, axis)
+    if not isinstance(type_, Scalar) or type_.kind not in "fc":
+        raise TypeError(f"var works in floats or complex numbers, not in {type_}")
+    working, result = FLOAT32 if is_half(type_) else type_, type_.part if type_.kind == "c" else type_
+    shape = _array(x).shape
+    axes = arguments.as_axes(axis, len(shape))
+    # Measuring from each row's first element keeps a large mean from swamping a small variance.
+    origins = layout.index(x, tuple(slice(1) if at in axes else slice(None) for at in range(len(shape))))
+    operand = arguments.as_input((x, origins), "x", _Moments(working))
+    finish = Through(_Variance(float(np.maximum(count - ddof, 0))), result)
+    how = accumulation(plan, operand, _merge_moments, finish, None if count else (0, 0, 0), None)
+    return plan_reduction(plan, operand, how._replace(commutes=True), shape, axes, out, keepdims)
+
+
+class _Divide(NamedTuple):
+    count: Any
+
+    def __call__(self, total: Any) -> Any:
+        return total / self.count
+
+
+class _Moments(NamedTuple):
+    """From an element to a count, a mean and a sum of squared deviations."""
+
+    type: Any
+
+    def __call__(self, element: Any, origin: Any) -> Any:
+        value = self.type(element) - self.type(origin)
+        spread = _square(value - value)  # NaN for an infinity
+        return typeof(spread)(1), value, spread
+
+
+class _Variance(NamedTuple):
+    freedom: Any
+
+    def __call__(self, moments: Any) -> Any:
+        return moments[2] / self.freedom
+
+
+def _merge_moments(a: Any, b: Any) -> Any:
+    count, gap = a[0] + b[0], b[1] - a[1]
+    share = b[0] / count
+    return count, a[1] + gap * share, a[2] + b[2] + _square(gap) * (a[0] * share)
+
+
+def _square(value: Any) -> Any:
+    return (value * value.conjugate()).real
+
+
+def _first_least(a: Any, b: Any) -> Any:
+    return a if (a[0] <= b[0]) | (a[0] != a[0]) else b
+
+
+def _first_greatest(a: Any, b: Any) -> Any:
+    return a if (a[0] >= b[0]) | (a[0] != a[0]) else b
+
+
+def _second(pair: Any) -> Any:
+    return pair[1]
+
+
+def _comparable(value: Any, index: Any) -> Any:
+    """NumPy orders complex numbers by their real parts first, and a NaN in either part makes one a NaN."""
+    if isinstance(value, np.complexfloating):
+        return (value.real if value == value else math.nan, value.imag), index
+    return value, index
+
+
+def _locate(plan: Plan, x: Any, op: Any, axis: Any, out: Any, keepdims: bool, name: str) -> Any:
+    _refuse_empty(x, axis if axis is None else operator.index(axis), name)
+    shape = _array(x).shape
+    axes = arguments.as_axes(axis, len(shape))
+    positions = arguments.Indices(tuple(length if at in axes else 1 for at, length in enumerate(shape)))
+    return _reduce(
+        plan, (x, positions), op, map=_comparable, finish=_second, axis=axis, keepdims=keepdims, out=out
+    )
+
+
+def _array(x: Any) -> View:
+    source = arguments.as_input(x, "x").sources[0]
+    if type(x) is tuple or not isinstance(source, View):
+        raise TypeError(f"`x` must be an array, not a {type(x).__name__}")
+    return source
+
+
+def _count(x: Any, axis: Any) -> int:
+    shape = _array(x).shape
+    return math.prod(shape[at] for at in arguments.as_axes(axis, len(shape)))
+
+
+def _refuse_empty(x: Any, axis: Any, name: str) -> None:
+    if not _count(x, axis):
+        raise ValueError(f"an empty sequence has no {name}")
+
+
+def _total_type(x: Any, dtype: Any) -> Type | None:
+    element = _array(x).array_type.element
+    return dtype if dtype is not None or not isinstance(element, Scalar) else widened(element, 4)
+
+
+def _mean_type(x: Any, dtype: Any) -> Type:
+    element = _array(x).array_type.element
+    if dtype is not None:
+        return element_type(dtype)
+    return FLOAT64 if isinstance(element, Scalar) and element.kind in "biu" else element
