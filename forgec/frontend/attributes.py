@@ -20,7 +20,7 @@ from forgec.frontend.memory import Place
 from forgec.frontend.registry import expands, macro
 from forgec.frontend.source import in_library
 from forgec.frontend.subscripts import fetch
-from forgec.frontend.unsupported import suggest
+from forgec.frontend.unsupported import suggest, user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -55,7 +55,9 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
         if name in known:
             return known[name](b, value)
     elif isinstance(value, Static):
-        if hasattr(value.peek, name):
+        with user_code(f"reading `{name}`"):
+            found = hasattr(value.peek, name)
+        if found:
             return _host_attribute(b, value, name)
         known = dir(value.peek)
     elif isinstance(value, Aggregate):

@@ -5,10 +5,8 @@ Those that compute, such as `abs` and `round`, are written in the language, in `
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -19,8 +17,6 @@ from forgec.frontend.attributes import attribute
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, lower, truth
 from forgec.frontend.host import fold
-from forgec.frontend.joins import choose
-from forgec.frontend.paths import Meeting, fork
 from forgec.frontend.registry import expands
 from forgec.frontend.sequences import ZERO, as_sequence, each
 from forgec.frontend.subscripts import subscript
@@ -33,7 +29,6 @@ from forgec.frontend.values import (
     complex_number,
     constant,
     describe,
-    is_none,
     number_type,
     pack,
 )
@@ -134,57 +129,6 @@ def _getattr(b: Builder, value: Item, name: Item, /) -> Item:
     return attribute(b, value, str(constant(name, "an attribute's name")))
 
 
-@expands(sum)
-def _sum(b: Builder, iterable: Item, /, start: Item = ZERO) -> Item:
-    if _has_run_time_length(b, iterable):
-        return b.call(_sum_in_a_loop, iterable, start)
-    return functools.reduce(functools.partial(operators.binary, b, "add"), each(b, iterable), start)
-
-
-def _sum_in_a_loop(items: Any, total: Any) -> Any:
-    for item in items:
-        total = total + item
-    return total
-
-
-def _has_run_time_length(b: Builder, iterable: Item) -> bool:
-    return isinstance(iterable, ArrayView) or getattr(iterable, "unrolled", True) is False
-
-
-def _extreme(name: str, beats: str) -> Callable[..., Item]:
-    def expand(b: Builder, first: Item, /, *rest: Item, key: Item = None) -> Item:
-        items = [first, *rest] if rest else list(each(b, first))
-        if not items:
-            raise CompileError(f"`{name}` of nothing")
-        keyed = key is not None and not is_none(key)
-        best, *others = [pack([b.apply(key, [item], {}), item]) if keyed else item for item in items]
-        for item in others:
-            ranks = (item.items[0], best.items[0]) if keyed else (item, best)
-            best = choose(b, truth(b, operators.compare(b, beats, *ranks)), item, best)
-        return best.items[1] if keyed else best
-
-    return expand
-
-
-def _search(found: bool) -> Callable[..., Item]:
-    """`any` and `all`, which stop at the first item that decides."""
-
-    def expand(b: Builder, iterable: Item, /) -> Item:
-        meeting = Meeting(b)
-        result = Static(not found)
-        for item in each(b, iterable):
-            flag = truth(b, item)
-            if not isinstance(flag, Static):
-                fork(b, flag, found, lambda: meeting.arrive(Static(found)))
-            elif flag.value == found:
-                result = Static(found)
-                break
-        meeting.arrive(result)
-        return meeting.close(())
-
-    return expand
-
-
 @expands(divmod)
 def _divmod(b: Builder, x: Item, y: Item, /) -> Item:
     return pack(operators.binary(b, name, x, y) for name in ("floordiv", "mod"))
@@ -196,10 +140,6 @@ def _named(lower_: Callable[..., Item], name: str, arity: int = 2) -> Callable[.
     return lambda b, x, y, /: lower_(b, name, x, y)
 
 
-expands(min)(_extreme("min", "lt"))
-expands(max)(_extreme("max", "gt"))
-expands(any)(_search(True))
-expands(all)(_search(False))
 expands(operator.not_)(lambda b, x, /: operators.logical_not(b, x))
 expands(operator.truth)(lambda b, x, /: truth(b, x))
 expands(operator.getitem)(lambda b, x, key, /: subscript(b, x, key))

@@ -21,7 +21,7 @@ from forgec.frontend.expressions import evaluate_all
 from forgec.frontend.functions import inline
 from forgec.frontend.host import fold, read, trusted
 from forgec.frontend.source import in_library
-from forgec.frontend.unsupported import suggest
+from forgec.frontend.unsupported import suggest, user_code
 from forgec.frontend.values import Closure, Item, Method, Static, constant, describe, is_static
 from forgec.types.composites import Composite, field_names
 from forgec.types.scalars import BY_CLASS, Scalar
@@ -111,15 +111,11 @@ def _call_on_host(b: Builder, function: Any, args: list[Item], kwargs: dict[str,
     def call(*values: Any) -> Any:
         return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
-    try:
+    with user_code(name):
         if isinstance(function, FunctionType) and not in_library(function):
             # It may read anything, so every launch asks it again.
             return read(b, (function, keywords), call, *operands)
         return fold(b, call, *operands)
-    except CompileError:
-        raise
-    except Exception as error:
-        raise CompileError(f"{name} raised {type(error).__name__}: {error}") from None
 
 
 def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[str, Item]) -> Item:

@@ -13,6 +13,7 @@ from forgec.frontend import checks, hooks
 from forgec.frontend.builder import Builder
 from forgec.frontend.emitter import TRUE
 from forgec.frontend.host import fold, number_parameter, parameter
+from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -81,7 +82,10 @@ def as_int(b: Builder, item: Item, role: str) -> Item:
 def truth(b: Builder, item: Item) -> Item:
     """`bool(item)`."""
     if isinstance(item, Static):
-        return fold(b, bool, item)
+        if number_type(item):
+            return fold(b, bool, item)
+        with user_code("`bool`"):
+            return fold(b, bool, item)
     if isinstance(item, Value):
         if item.type is BOOL:
             return item

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from forgec.errors import CompileError, InternalError, explain
 
 # Importing these registers their handlers for syntax and built-ins.
-from forgec.frontend import builtin_functions, calls, generators, limits, loops, messages, names  # noqa: F401
+from forgec.frontend import builtin_functions, calls, generators, limits, loops, messages, names, reductions  # noqa: F401
 from forgec.frontend.arguments import rebuild
 from forgec.frontend.builder import Builder, Frame, Machine, Options
 from forgec.frontend.captures import Captures, History

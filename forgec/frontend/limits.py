@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from forgec.errors import CompileError
 
 UNROLL = 4096  # iterations of one unrolled loop, and items of one tuple
+SHORT = 256  # a generator expression over a constant number of items is unrolled up to this many
 CALL_DEPTH = 100
 STEPS = 1_000_000  # expressions and statements, after inlining and unrolling
 INTEGER_BITS = 4096  # of a compile-time integer

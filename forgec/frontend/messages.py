@@ -12,6 +12,7 @@ from forgec.frontend.conditions import condition
 from forgec.frontend.conversions import lower
 from forgec.frontend.emitter import fresh
 from forgec.frontend.paths import branch, stop_thread
+from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import NONE, Item, Static, Text, constant, describe, is_static, pack, type_of
 from forgec.tree.nodes import Block, Body, Field, Jump, Literal, Message, walk
 from forgec.types.composites import tuple_of
@@ -41,12 +42,10 @@ def as_text(item: Item, conversion: str = "", spec: str = "") -> Text:
             raise CompileError("an f-string with run-time values cannot be formatted again")
         return item
     example = constant(item, "text") if is_static(item) else getattr(type_of(item), "cls", None)
-    try:
+    with user_code(f"formatting {describe(item)}"):
         if is_static(item):
             return Text((format(CONVERSIONS[conversion](example), spec),))
         format(CONVERSIONS[conversion](example(0) if hasattr(example, "real") else ()), spec)
-    except (TypeError, ValueError) as error:
-        raise CompileError(f"cannot format {describe(item)}: {error}") from None
     return Text(((item, conversion, spec),))
 
 

@@ -15,6 +15,7 @@ from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, truth
 from forgec.frontend.host import fold
 from forgec.frontend.joins import choose
+from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -144,10 +145,8 @@ def _compare_items(b: Builder, name: str, xs: tuple[Item, ...], ys: tuple[Item, 
 
 
 def _on_host(b: Builder, function: Any, *operands: Static) -> Item:
-    try:
+    with user_code("this operator"):
         return fold(b, function, *operands)
-    except TypeError as error:
-        raise CompileError(str(error)) from None
 
 
 def _is_tuple(item: Item) -> bool:

@@ -87,7 +87,7 @@ def _generated(b: Builder, generator: Generator) -> Sequence:
 def unrolled_if_short(source: Sequence | Generator) -> Sequence | Generator:
     if isinstance(source, Sequence) and not source.unrolled:
         length = source.length()
-        unrolled = isinstance(length, Static) and length.value <= limits.UNROLL
+        unrolled = isinstance(length, Static) and length.value <= limits.SHORT
         return dataclasses.replace(source, length=lambda: length, unrolled=unrolled)
     return source
 

@@ -14,6 +14,7 @@ from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import as_int, convert
 from forgec.frontend.host import read
 from forgec.frontend.memory import Place
+from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -59,10 +60,8 @@ def locate_item(b: Builder, value: Place | Item, key: Item) -> Place | Item:
         value.peek, "__class_getitem__" if isinstance(value.peek, type) else "__getitem__"
     ):
         host_key = _host_key(key)
-        try:
+        with user_code(f"indexing {describe(value)}"):
             return read(b, ("item", repr(host_key)), operator.itemgetter(host_key), value)
-        except (LookupError, TypeError) as error:
-            raise CompileError(f"cannot index {describe(value)}: {error}") from None
     hint = "there may be one index too many" if isinstance(value, Value) else None
     raise CompileError(f"cannot index {describe(value)}", hint)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from forgec.errors import CompileError
@@ -42,6 +43,17 @@ def refuse_container(value: Any) -> NoReturn:
         f"kernels cannot capture a {type(value).__name__}: it could change without notice",
         "use a tuple, a NamedTuple or an array",
     )
+
+
+@contextlib.contextmanager
+def user_code(subject: str) -> Iterator[None]:
+    """Surrounds a call into the user's own objects, whose exceptions are no bugs of the compiler's."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except Exception as error:
+        raise CompileError(f"{subject} raised {type(error).__name__}: {error}") from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str | None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from forgec.errors import CompileError
+from forgec.frontend.unsupported import user_code
 from forgec.tree.nodes import Buffer, Value
 from forgec.types.composites import Type, c_layout
 from forgec.types.scalars import BY_CLASS, Scalar
@@ -173,9 +174,10 @@ def constant(item: Item, role: str) -> Any:
         members = [constant(member, role) for member in item.items]
         if isinstance(item.cls, Scalar):
             return item.cls.cls(complex(*members))
-        return (
-            tuple(members) if item.cls is tuple else item.cls(**dict(zip(item.names, members, strict=True)))
-        )
+        if item.cls is tuple:
+            return tuple(members)
+        with user_code(item.cls.__name__):
+            return item.cls(**dict(zip(item.names, members, strict=True)))
     raise CompileError(
         f"{role} must be known at compile time, but this is a run-time {describe(item)}",
         "use a literal or a captured value, or annotate the kernel's parameter with fc.Const[...]",

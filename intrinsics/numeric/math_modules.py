@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from forgec.frontend import operators
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, host_converter, lower, widen
 from forgec.frontend.host import fold
+from forgec.frontend.reductions import accumulate
 from forgec.frontend.registry import expands, folders, macro, override
 from forgec.frontend.sequences import each
 from forgec.frontend.values import Item, Static, pack
@@ -198,9 +200,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool
 
 @override(math.prod)
 def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    for item in iterable:
-        start = start * item
-    return start
+    return accumulate(operator.mul, iterable, start)
 
 
 @override(math.gcd)
