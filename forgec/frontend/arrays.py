@@ -32,7 +32,7 @@ def index(b: Builder, array: ArrayView, key: Item) -> Place | ArrayView:
     if isinstance(key, Static) and isinstance(key.peek, str):
         return _field(b, array, key.value)
     keys, whole = _one_key_per_axis(array, key)
-    pointer, shape, strides = array.pointer, [], []
+    terms, shape, strides = [], [], []
     axes = iter(enumerate(zip(array.shape, array.strides, strict=True)))
     for key in keys:
         if is_none(key):
@@ -46,10 +46,31 @@ def index(b: Builder, array: ArrayView, key: Item) -> Place | ArrayView:
             strides.append(arithmetic.binary(b, "mul", stride, step))
         else:
             first = position(b, key, length, axis)
-        pointer = b.offset(pointer, lower(b, first, INT), lower(b, stride, INT))
+        terms.append((lower(b, first, INT), lower(b, stride, INT)))
+    pointer = _advance(b, array.pointer, terms)
     if shape or whole:
         return dataclasses.replace(array, pointer=pointer, shape=tuple(shape), strides=tuple(strides))
     return Place(pointer, array.element, array.alignment, array.buffers)
+
+
+def _advance(b: Builder, pointer: Value, terms: list[tuple[Value, Value]]) -> Value:
+    """Adds each index times its stride.
+
+    Where a stride is a run-time value, the order is the one that takes a GPU fewest instructions: the column,
+    which neighbouring rows share; each row, as one multiply-add; and a constant, which the access itself adds.
+    """
+    rows = [term for term in terms if not isinstance(term[1], Literal)]
+    displacement = 0
+    for index, stride in terms:
+        if isinstance(stride, Literal):
+            op = index.op
+            if rows and op and op.name in ("add", "sub") and op.detail and isinstance(op.args[1], Literal):
+                index = op.args[0]
+                displacement += op.args[1].number * stride.number * (1 if op.name == "add" else -1)
+            pointer = b.offset(pointer, index, stride)
+    for index, stride in rows:
+        pointer = b.offset(pointer, index, stride)
+    return b.offset(pointer, Literal(INT, displacement))
 
 
 def position(b: Builder, key: Item, length: Item, axis: int) -> Value:

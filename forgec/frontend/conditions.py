@@ -8,7 +8,7 @@ from collections.abc import Callable
 from forgec.frontend import operators
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conversions import truth
-from forgec.frontend.paths import branch
+from forgec.frontend.paths import branch, speculate
 from forgec.frontend.values import Item, Static, number_type
 from forgec.tree.nodes import Value
 from forgec.types.scalars import BOOL
@@ -64,6 +64,7 @@ def short_circuit(b: Builder, first: Item, go_on_if: bool, rest: Callable[[], It
         return first
 
     result = branch(b, flag, *((go_on, stop) if go_on_if else (stop, go_on)))
+    speculate(b)
     if isinstance(result, Value) and result is not first and number_type(result) is BOOL:
         b.implied[result, go_on_if] = proven
     return result

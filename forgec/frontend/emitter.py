@@ -119,7 +119,7 @@ class Emitter:
 
     def _learnt(self, flag: Value, outcome: bool) -> Facts:
         op = flag.op
-        if op is None:
+        if op is None or op.name == "select":
             return self.implied.get((flag, outcome), {})
         if op.name == "xor" and op.args[1] is TRUE:
             return self._learnt(op.args[0], not outcome)

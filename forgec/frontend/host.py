@@ -46,7 +46,7 @@ def array_parameter(b: Builder, slot: int, name: str, type_: ArrayType) -> Array
     shape = [parameter(b, slot, "shape", INT, (0, limit), axis) for axis in range(type_.ndim)]
     strides: list[Item] = []
     for axis in range(type_.ndim - type_.unit_stride):
-        strides.append(parameter(b, slot, "strides", INT, (-limit, limit), axis))
+        strides.append(parameter(b, slot, "strides", INT, (0 if type_.ascending else -limit, limit), axis))
     alignment = type_.alignment
     if type_.unit_stride:
         strides.append(Static(type_.element.size))

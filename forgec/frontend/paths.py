@@ -11,6 +11,9 @@ from forgec.frontend.emitter import Facts
 from forgec.frontend.values import NONE, Item, Static
 from forgec.tree.nodes import Block, Body, If, Jump, Loop, Value
 
+_CHEAP = frozenset("add sub mul and or xor shl shr eq ne lt le select convert".split())
+_MOST_SPECULATED = 16
+
 
 @dataclass(slots=True, eq=False)
 class Edge:
@@ -119,6 +122,18 @@ def branch(b: Builder, flag: Item, then: Callable[[], Item], otherwise: Callable
     if b.body is None:
         raise DeadEnd
     return value
+
+
+def speculate(b: Builder) -> None:
+    """Turns the branch just lowered into selects if its arms are a little arithmetic, as in an edge guard."""
+    match b.body:
+        case [*_, Block([If(flag, [*then, Jump() as yes], [*otherwise, Jump() as no])]) as block]:
+            ops = then + otherwise
+            cheap = len(ops) <= _MOST_SPECULATED and all(getattr(op, "name", None) in _CHEAP for op in ops)
+            if cheap and yes.target is no.target is block:
+                b.body[-1:] = ops
+                for value, *choices in zip(block.values, yes.args, no.args, strict=True):
+                    b.emit("select", [flag, *choices], [value])
 
 
 def stop_thread(b: Builder) -> None:

@@ -17,6 +17,7 @@ class ArrayType(NamedTuple):
     unit_stride: bool  # the last axis is contiguous
     alignment: int  # divides the address and every stride, a unit one apart
     small: bool  # every extent and stride fits 32 signed bits
+    ascending: bool  # no stride is negative, so one unsigned multiply-add finds a row
 
     def __repr__(self) -> str:
         return f"{self.element}[{', '.join(':' * self.ndim)}]"
@@ -36,4 +37,4 @@ def array_type(element: Type, address: int, shape: Sequence[int], strides: Seque
     if alignment < VECTOR_BYTES:
         alignment = min(alignment, element.alignment)
     small = max((0, *shape, *map(abs, strides))) <= SMALL_LIMIT
-    return ArrayType(element, len(shape), unit, alignment, small)
+    return ArrayType(element, len(shape), unit, alignment, small, min(strides, default=0) >= 0)
