@@ -7,6 +7,7 @@ from typing import Any
 from forgec.frontend.lowlevel import bounded, option, refuse, target
 from forgec.frontend.registry import primitive
 from forgec.intrinsics.meta import is_constant
+from forgec.types.arrays import SMALL_LIMIT
 
 
 @primitive
@@ -46,12 +47,14 @@ def grid_dim(axis: int = 0) -> int:
 
 def global_idx(axis: int = 0) -> int:
     """This thread's index in the whole grid."""
-    return block_idx(axis) * block_dim(axis) + thread_idx(axis)
+    index = block_idx(axis) * block_dim(axis) + thread_idx(axis)
+    return index if option("wide_grid") else bounded(index, 0, SMALL_LIMIT - 1)
 
 
 def global_dim(axis: int = 0) -> int:
     """How many threads the whole grid has along an axis."""
-    return grid_dim(axis) * block_dim(axis)
+    count = grid_dim(axis) * block_dim(axis)
+    return count if option("wide_grid") else bounded(count, 1, SMALL_LIMIT)
 
 
 def thread_rank() -> int:

@@ -86,7 +86,10 @@ def _convert(w: Writer, op: Op) -> None:
     (value,), (result,) = op.args, op.results
     source, target = value.type, result.type
     if w.type(value) == w.type(result):
-        w.bind(result, w.operand(value))
+        if w.narrows and syntax.fits_a_word(result) and not isinstance(value, Literal):
+            w.bind_low_half(result, w.low_half(value))
+        else:
+            w.bind(result, w.operand(value))
         return
     if source.kind == "f" and target.kind != "f":
         name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.i{target.bits}.f{source.bits}"

@@ -57,6 +57,7 @@ class Options(NamedTuple):
     min_blocks: int | None = None
     lineinfo: bool = False
     checked: bool = False
+    wide_grid: bool = False  # the launch may have 2**31 threads or more along an axis
 
 
 class DeadEnd(Exception):

@@ -7,6 +7,8 @@ import operator
 from typing import Any
 
 from forgec.backends.device import Device, Dim3
+from forgec.backends.target import Limits
+from forgec.types.arrays import SMALL_LIMIT
 
 _FORALL_THREADS = 256
 
@@ -21,6 +23,13 @@ def as_dim3(size: Any, role: str) -> Dim3:
     if min(extents) < 0:
         raise ValueError(f"{role} cannot be negative: {size!r}")
     return (*extents, 1, 1)[:3]  # type: ignore[return-value]
+
+
+def is_wide(grid: Dim3, block: Dim3 | None) -> bool:
+    """Whether `global_dim` may need over 31 bits. Without a block, `grid` is a shape for `cover` to round up."""
+    if block is None:
+        return max(grid) > SMALL_LIMIT - Limits().max_threads
+    return max(map(operator.mul, grid, block)) > SMALL_LIMIT
 
 
 def check(device: Device, grid: Dim3, block: Dim3, most_threads: int, shared_bytes: int) -> None:

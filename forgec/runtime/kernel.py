@@ -112,7 +112,8 @@ class Kernel:
 
     def _launch(self, sizes: Sizes, /, *args: Any, **kwargs: Any) -> None:
         grid, block, stream, shared_bytes = sizes
-        device, variant, values = self._resolve(self._bind(args, kwargs), stream)
+        wide_grid = geometry.is_wide(grid, block)
+        device, variant, values = self._resolve(self._bind(args, kwargs), stream, wide_grid)
         overlapping = variant.overlapping(values)
         function = variant.loaded(device, overlapping)
         most_threads = min(
@@ -154,11 +155,11 @@ class Kernel:
     def _parameter_names(self) -> str:
         return f"({', '.join(self._signature.parameters)})"
 
-    def _resolve(self, call: kernels.Call, stream: Any) -> tuple[Device, Specialization, list[Any]]:
+    def _resolve(self, call: kernels.Call, stream: Any, wide_grid: bool = False) -> tuple[Device, Specialization, list[Any]]:
         """Work runs where its arrays live, and those may be captured ones, which only lowering finds."""
         device = next((leaf.device for leaf in call.leaves if isinstance(leaf, View)), None)
         device = device or (stream.device if isinstance(stream, Stream) else default_device())
-        variant, values = self._specialize(call, device.target)
+        variant, values = self._specialize(call, device.target, wide_grid)
         views = variant.views(values)
         for view, (_, buffer) in zip(views, variant.arrays, strict=True):
             if view.device is not views[0].device:
@@ -168,12 +169,12 @@ class Kernel:
                 )
         if views and views[0].device is not device:
             device = views[0].device
-            variant, values = self._specialize(call, device.target)
+            variant, values = self._specialize(call, device.target, wide_grid)
         return device, variant, values
 
-    def _specialize(self, call: kernels.Call, target: Target) -> tuple[Specialization, list[Any]]:
+    def _specialize(self, call: kernels.Call, target: Target, wide_grid: bool = False) -> tuple[Specialization, list[Any]]:
         checked = is_checked()
-        key = call.signature, target, checked, self._function.__code__, registry.generation
+        key = call.signature, target, checked, wide_grid, self._function.__code__, registry.generation
         variants = self._variants.get(key, [])
         for variant in variants:
             values = variant.captures.replay(call.leaves)
@@ -181,8 +182,12 @@ class Kernel:
                 if variant is not variants[0]:
                     self._variants[key] = [variant, *(other for other in variants if other is not variant)]
                 return variant, values
-        options = self._options._replace(checked=checked)
-        program, captures = kernels.lower(call, target, options, self._history)
+        options = self._options._replace(checked=checked, wide_grid=wide_grid)
+        try:
+            program, captures = kernels.lower(call, target, options, self._history)
+        except CompileError as error:
+            # The message has the user's calls, and the compiler's own would bury them.
+            raise error.with_traceback(None) from None
         variant = Specialization(program, captures, target, options)
         values = captures.replay(call.leaves)
         if values is None:
