@@ -11,7 +11,7 @@ import numpy as np
 from forgec.errors import CompileError
 from forgec.frontend import hooks, limits, prelude
 from forgec.frontend.builder import Builder
-from forgec.frontend.conversions import convert, host_converter, is_half, literal, lower, widen
+from forgec.frontend.conversions import convert, host_converter, literal, lower, widen
 from forgec.frontend.host import fold
 from forgec.frontend.values import Item, Static, complex_number, number_type
 from forgec.tree.nodes import Literal, Value
@@ -58,27 +58,6 @@ def binary(b: Builder, name: str, x: Item, y: Item) -> Item:
     if name in ("lshift", "rshift"):
         return _shift(b, "shl" if name == "lshift" else "shr", x, y)
     return b.call(prelude.integer_power, x, y) if name == "pow" else b.arithmetic(name, x, y)
-
-
-def fuse(b: Builder, name: str, x: Item, y: Item, x_is_product: bool, y_is_product: bool) -> Value | None:
-    """`x + y` or `x - y` as one fused multiply-add, if either was just written as a float product."""
-    types = number_type(x), number_type(y)
-    if b.options.math == "strict" or name not in ("add", "sub") or types[0] is None or types[1] is None:
-        return None
-    type_ = result_type(name, types[0], types[1])
-    if type_.kind != "f" or is_half(type_):
-        return None
-    if x_is_product and _multiplied(x, type_):
-        addend = lower(b, y, type_)
-        return b.compute("fma", type_, *x.op.args, negate(b, addend) if name == "sub" else addend)
-    if y_is_product and _multiplied(y, type_):
-        left, right = y.op.args
-        return b.compute("fma", type_, negate(b, left) if name == "sub" else left, right, lower(b, x, type_))
-    return None
-
-
-def _multiplied(item: Item, type_: Scalar) -> bool:
-    return isinstance(item, Value) and item.type is type_ and item.op is not None and item.op.name == "mul"
 
 
 def negate(b: Builder, x: Item) -> Item:

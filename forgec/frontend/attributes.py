@@ -25,7 +25,7 @@ from forgec.frontend.values import (
     Aggregate,
     ArrayView,
     Item,
-    Method,
+    Partial,
     Static,
     constant,
     describe,
@@ -62,7 +62,7 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
         known = dir(value.peek)
     elif isinstance(value, Aggregate):
         if name == "_replace" and value.is_tuple and value.names:
-            return Method(Static(dataclasses.replace), value)
+            return Partial(Static(dataclasses.replace), [value])
         if value.cls not in (tuple, np.void) and hasattr(value.cls, name):
             return _class_attribute(b, value, name)
         known = [*value.names, *vars(value.cls)]
@@ -85,7 +85,7 @@ def _class_attribute(b: Builder, instance: Aggregate, name: str) -> Item:
     if isinstance(declared, property):
         getter = trusted(declared.fget) if in_library(instance.cls) else _host_attribute(b, found, "fget")
         return b.apply(getter, [instance], {})
-    return Method(found, instance) if isinstance(declared, FunctionType) else found
+    return Partial(found, [instance]) if isinstance(declared, FunctionType) else found
 
 
 def as_type(item: Item) -> Type:
@@ -146,7 +146,7 @@ def _half(name: str) -> Callable[[Builder, Item], Item]:
 
 
 def _method(function: Callable[..., Any]) -> Callable[[Builder, Item], Item]:
-    return lambda b, receiver: Method(Static(function), receiver)
+    return lambda b, receiver: Partial(Static(function), [receiver])
 
 
 _OF_ARRAYS: dict[str, Callable[[Builder, ArrayView], Item]] = {

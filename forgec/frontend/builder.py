@@ -101,6 +101,7 @@ class Builder(Emitter):
         self.allocations: dict[Hashable, Buffer] = {}
         self.messages: list[Message] = []
         self.failures: list[Jump] = []  # each carries a message's number and its words
+        self.factors: dict[Item, tuple[Item, Item]] = {}  # of each product, for `fusion`
         self.numbers = itertools.count()
         self.loop_depth = 0  # of the run-time loops around this point, in all frames
         self._steps = 0

@@ -5,6 +5,7 @@ Those that compute, such as `abs` and `round`, are written in the language, in `
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 
@@ -15,7 +16,7 @@ from forgec.errors import CompileError
 from forgec.frontend import arithmetic, comparisons, operators, registry
 from forgec.frontend.attributes import attribute
 from forgec.frontend.builder import Builder
-from forgec.frontend.conversions import convert, lower, truth
+from forgec.frontend.conversions import as_int, convert, lower, truth
 from forgec.frontend.host import fold
 from forgec.frontend.registry import expands
 from forgec.frontend.sequences import ZERO, as_sequence, each
@@ -25,6 +26,7 @@ from forgec.frontend.values import (
     ArrayView,
     Closure,
     Item,
+    Partial,
     Static,
     complex_number,
     constant,
@@ -42,6 +44,8 @@ for _pure in (
     str,
     repr,
     issubclass,
+    operator.itemgetter,
+    operator.attrgetter,
     dtype,
     np.dtype,
     np.iinfo,
@@ -140,6 +144,11 @@ def _named(lower_: Callable[..., Item], name: str, arity: int = 2) -> Callable[.
     return lambda b, x, y, /: lower_(b, name, x, y)
 
 
+expands(functools.partial)(lambda b, function, /, *args, **kwargs: Partial(function, list(args), kwargs))
+expands(operator.index)(lambda b, x, /: as_int(b, x, "an index"))
+expands(operator.contains)(lambda b, container, x, /: operators.contains(b, container, x))
+expands(operator.is_)(lambda b, x, y, /: operators.identical(b, x, y))
+expands(operator.is_not)(lambda b, x, y, /: operators.logical_not(b, operators.identical(b, x, y)))
 expands(operator.not_)(lambda b, x, /: operators.logical_not(b, x))
 expands(operator.truth)(lambda b, x, /: truth(b, x))
 expands(operator.getitem)(lambda b, x, key, /: subscript(b, x, key))

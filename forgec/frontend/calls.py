@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -21,8 +22,9 @@ from forgec.frontend.expressions import evaluate_all
 from forgec.frontend.functions import inline
 from forgec.frontend.host import fold, read, trusted
 from forgec.frontend.source import in_library
+from forgec.frontend.subscripts import subscript
 from forgec.frontend.unsupported import suggest, user_code
-from forgec.frontend.values import Closure, Item, Method, Static, constant, describe, is_static
+from forgec.frontend.values import Closure, Item, Partial, Static, constant, describe, is_static, pack
 from forgec.types.composites import Composite, field_names
 from forgec.types.scalars import BY_CLASS, Scalar
 
@@ -46,8 +48,8 @@ def _call(b: Builder, node: ast.Call) -> Item:
 
 
 def apply(b: Builder, function: Item, args: list[Item], kwargs: dict[str, Item]) -> Item:
-    if isinstance(function, Method):
-        return apply(b, function.function, [function.receiver, *args], kwargs)
+    if isinstance(function, Partial):
+        return apply(b, function.function, [*function.args, *args], function.kwargs | kwargs)
     if isinstance(function, Closure):
         return inline(b, function, args, kwargs)
     if operators.defines(function, "__call__"):
@@ -140,6 +142,8 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
         )
     elif isinstance(host, functools.partial):
         return _call_partial(b, function, args, kwargs)
+    elif isinstance(host, operator.itemgetter | operator.attrgetter) and len(args) == 1 and not kwargs:
+        return _call_getter(b, function, args[0])
     elif isinstance(host, BuiltinFunctionType) and isinstance(host.__self__, str):
         return _call_on_host(b, function.value, args, kwargs)
     elif hasattr(host, "__wrapped__") and in_library(type(host)):
@@ -157,6 +161,17 @@ def _call_partial(b: Builder, partial: Static, args: list[Item], kwargs: dict[st
     values = read(b, "keyword values", lambda partial: tuple(partial.keywords.values()), partial)
     keywords = dict(zip(names, values.items, strict=True)) | kwargs
     return apply(b, attribute(b, partial, "func"), [*attribute(b, partial, "args").items, *args], keywords)
+
+
+def _call_getter(b: Builder, getter: Static, value: Item) -> Item:
+    keys = read(b, "keys", lambda getter: getter.__reduce__()[1], getter).items
+    if isinstance(getter.peek, operator.itemgetter):
+        found = [subscript(b, value, key) for key in keys]
+    else:
+        found = [
+            functools.reduce(functools.partial(attribute, b), key.value.split("."), value) for key in keys
+        ]
+    return found[0] if len(found) == 1 else pack(found)
 
 
 def _new_struct(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from forgec.frontend import arithmetic, checks, limits, operators
+from forgec.frontend import checks, fusion, limits, operators
 from forgec.frontend.arrays import Slice
 from forgec.frontend.attributes import locate_attribute
 from forgec.frontend.builder import Builder, lowers
@@ -57,16 +57,17 @@ def _binary(b: Builder, node: ast.BinOp) -> Item:
 def combine(b: Builder, op: ast.operator, x: Item, y: Item, left: ast.expr | None, right: ast.expr) -> Item:
     """`x op y`, which were written as `left` and `right`. Without `left` it is an augmented assignment."""
     name = _BINARY[type(op)]
-    fused = arithmetic.fuse(b, name, x, y, _is_product(left), _is_product(right))
+    fused = fusion.fuse(b, name, x, y, _factors(b, left, x), _factors(b, right, y))
     result = fused or operators.binary(b, name, x, y, in_place=left is None)
+    if name == "mul":
+        b.factors[result] = x, y
     if b.options.checked and b.frame.in_subscript and number_type(x) and number_type(y):
         checks.check_overflow(b, name, x, y, result)
     return result
 
 
-def _is_product(node: ast.expr | None) -> bool:
-    """Fusing goes by what was written, so that inlining never changes a result."""
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+def _factors(b: Builder, node: ast.expr | None, item: Item) -> fusion.Factors:
+    return b.factors[item] if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else None
 
 
 @lowers(ast.Subscript, ast.Attribute)

@@ -16,7 +16,7 @@ from forgec.frontend.captures import Captures, History
 from forgec.frontend.functions import host_default, run_frame
 from forgec.frontend.paths import stop_thread
 from forgec.frontend.source import source_of
-from forgec.frontend.values import Item, Static, type_of
+from forgec.frontend.values import Item, Static, pack, type_of
 from forgec.tree.nodes import Program, operands, walk
 from forgec.tree.verifier import verify
 from forgec.types.composites import Type
@@ -73,6 +73,10 @@ def _enter(b: Builder, call: Call) -> None:
     for name, signature in call.signature:
         items[name] = rebuild(b, signature, name, leaves)
     spec = source.node.args
+    if spec.kwarg:
+        raise CompileError(f"a kernel cannot take `**{spec.kwarg.arg}`", "name the keywords")
+    if spec.vararg:
+        items.setdefault(spec.vararg.arg, pack([]))
     for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
         if parameter.arg not in items:
             items[parameter.arg] = host_default(b, function, source, parameter.arg)

@@ -53,7 +53,9 @@ def encode(b: Builder, *items: Item) -> tuple[Item, Item]:
     """Registers a message. Gives its number, and the uint64 words that carry its run-time values."""
     parts: list[str | Field] = []
     words: list[Item] = []
-    for part in (part for item in items for part in as_text(item).parts):
+    for part in (
+        part for item in items for part in as_text(item, "" if isinstance(item, Text) else "s").parts
+    ):
         if isinstance(part, str):
             parts.append(part)
             continue

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from forgec.errors import CompileError
-from forgec.frontend import arithmetic, comparisons, limits
+from forgec.frontend import arithmetic, comparisons, limits, prelude
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, truth
 from forgec.frontend.host import fold
@@ -19,7 +19,9 @@ from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
+    Generator,
     Item,
+    Sequence,
     Static,
     Text,
     constant,
@@ -109,6 +111,12 @@ def contains(b: Builder, container: Item, x: Item) -> Item:
     if _is_tuple(container):
         flags = (truth(b, compare(b, "eq", x, item)) for item in container.items)
         return functools.reduce(lambda p, q: arithmetic.binary(b, "or", p, q), flags, Static(False))
+    if isinstance(container, Sequence) and container.range and (type_ := number_type(x)) and type_.is_integer:
+        return b.call(prelude.range_contains, x, *container.range)
+    if isinstance(container, Sequence | Generator) or (
+        isinstance(container, ArrayView) and len(container.shape) == 1
+    ):
+        return b.call(prelude.contains, container, x)
     if isinstance(container, Static) and isinstance(x, Static):
         return _on_host(b, operator.contains, container, x)
     if (result := _special_method(b, [(container, "__contains__", x)])) is not None:

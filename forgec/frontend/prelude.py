@@ -4,11 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+_LARGEST = 2**63 - 1
+
 
 def range_length(start: int, stop: int, step: int) -> int:
     if step > 0:
         return max((stop - start - 1) // step + 1, 0) if start < stop else 0
-    return max((start - stop - 1) // -step + 1, 0) if stop < start else 0
+    return max((start - stop - 1) // -max(step, -_LARGEST) + 1, 0) if stop < start else 0
+
+
+def wide_range_length(start: int, stop: int, step: int) -> int:
+    """For ends whose distance may not fit an `int`."""
+    low, high = (start, stop) if step > 0 else (stop, start)
+    steps = (np.uint64(np.int64(high)) - np.uint64(np.int64(low)) - 1) // np.uint64(abs(step))
+    return int(min(steps, _LARGEST - 1)) + 1 if low < high else 0
+
+
+def range_contains(x: Any, start: int, stop: int, step: int) -> bool:
+    return (start <= x < stop if step > 0 else stop < x <= start) and int(x) % step == start % step
+
+
+def contains(items: Any, x: Any) -> bool:
+    return any(item == x for item in items)
 
 
 def check_step(step: int) -> None:

@@ -1,7 +1,8 @@
-"""`sum`, `min`, `max`, `any` and `all`. They are loops in the language, so a length may be a run-time value."""
+"""`sum`, `min`, `max`, `any`, `all` and `functools.reduce`, as loops whose length may be a run-time value."""
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +12,8 @@ from forgec.frontend import operators
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import truth
 from forgec.frontend.joins import choose
-from forgec.frontend.registry import expands, macro
-from forgec.frontend.sequences import ZERO, as_iterable, unrolled_if_short
+from forgec.frontend.registry import expands, macro, override
+from forgec.frontend.sequences import as_iterable, unrolled_if_short
 from forgec.frontend.values import NONE, Aggregate, Item, Static, is_none, number_type, pack
 
 
@@ -21,18 +22,33 @@ def _items(b: Builder, iterable: Item) -> Item:
     return unrolled_if_short(as_iterable(b, iterable))
 
 
-def accumulate(combine: Any, iterable: Any, start: Any) -> Any:
-    """`functools.reduce`. `start` stays out of the loop's variable, where a constant would widen its type."""
+@macro
+def _is_set(b: Builder, name: Static) -> Item:
+    """Whether any path may have set a variable of the calling function. Only then has it a type."""
+    return Static(name.value in b.frame.names)
+
+
+@override(functools.reduce)
+def _reduce(function: Any, iterable: Any, /, *start: Any) -> Any:
+    """`start` stays out of the loop's variable, where a constant would widen the items' type."""
+    total: Any
     empty = True
     for item in _items(iterable):
-        total: Any = combine(start if empty else total, item)  # noqa: F821
+        if start:
+            total = function(total if _is_set("total") and not empty else start[0], item)  # noqa: F821
+        else:
+            total = function(total, item) if _is_set("total") and not empty else item
         empty = False
-    return start if empty else total
+    if _is_set("total") and not empty:
+        return total
+    if not start:
+        raise TypeError("an empty sequence needs an initial value")
+    return start[0]
 
 
-@expands(sum)
-def _sum(b: Builder, iterable: Item, /, start: Item = ZERO) -> Item:
-    return b.call(accumulate, Static(operator.add), iterable, start)
+@override(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    return _reduce(operator.add, iterable, start)
 
 
 def _search(iterable: Any, deciding: bool) -> bool:
@@ -44,14 +60,15 @@ def _search(iterable: Any, deciding: bool) -> bool:
 
 def _best(iterable: Any, beats: Any, key: Any, default: Any) -> Any:
     """`default` is a tuple of one value or of none."""
+    best: Any
     empty = True
     for item in _items(iterable):
         rank = item if key is None else key(item)
-        if empty or beats(rank, best_rank):  # type: ignore[has-type]  # noqa: F821
-            best, best_rank = item, rank  # noqa: F841
+        if not _is_set("best") or empty or beats(rank, best[0]):  # noqa: F821
+            best = rank, item
         empty = False
-    if not empty:
-        return best
+    if _is_set("best") and not empty:
+        return best[1]
     if not default:
         raise ValueError("an empty sequence has no least or greatest item")
     return default[0]

@@ -140,7 +140,16 @@ def _range(b: Builder, first: Item, stop: Item = None, step: Item = ONE, /) -> S
             b.facts = b.facts | {item: bounds.given("eq", b.bounds(item), (low, high))[0]}
         return item
 
-    return Sequence(lambda: b.call(prelude.range_length, start, stop, step), at, range=(start, stop, step))
+    def length() -> Item:
+        wide = False
+        if isinstance(start, Value) or isinstance(stop, Value):
+            low, high = bounds.hull(*(b.bounds(lower(b, end, INT)) for end in (start, stop)))
+            # The distance that matters runs from the start, so one that is not negative cannot overflow upwards.
+            upwards = b.bounds(lower(b, step, INT))[0] > 0 and b.bounds(lower(b, start, INT))[0] >= 0
+            wide = high - low > INT.limits[1] and not upwards
+        return b.call(prelude.wide_range_length if wide else prelude.range_length, start, stop, step)
+
+    return Sequence(length, at, range=(start, stop, step))
 
 
 @expands(enumerate)

@@ -6,7 +6,10 @@ import ast
 import dis
 import functools
 import linecache
+import os
 import re
+import sys
+import time
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -18,13 +21,16 @@ from forgec.frontend.scopes import Definition, Scope
 
 # These depend on how a function was compiled (alone or in a module), not on what it says.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL", "KW_NAMES"}
+_NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
+_STARTED = time.time()
 
 
 class File:
     """One version of a file's text."""
 
-    def __init__(self, name: str, text: str) -> None:
+    def __init__(self, name: str, text: str, edited: bool) -> None:
         self.name = name
+        self.edited = edited  # known to be newer than what Python imported
         self.text = text
         self.lines = text.split("\n")
 
@@ -72,6 +78,19 @@ class File:
         skipped = {line for n in asserts for line in range(n.lineno, (n.end_lineno or n.lineno) + 1)}
         return any(_meaning(peer, skipped) == _meaning(code, skipped) for peer in peers)
 
+    def hides_an_edit(self, node: Definition) -> bool:
+        """A variable's annotation leaves no trace in the bytecode, so an edit to it shows only in the dates."""
+        return self.edited and any(isinstance(inner, ast.AnnAssign) for inner in ast.walk(node))
+
+    def mangle(self, node: Definition) -> None:
+        """Gives the private names in a method the prefix that Python gave them."""
+        classes = [n.name for n in _nodes_on_line(self._module, node.lineno) if isinstance(n, ast.ClassDef)]
+        prefix = classes[-1].lstrip("_") if classes else ""
+        for inner in ast.walk(node) if prefix else ():
+            field = _NAME_FIELDS.get(type(inner))
+            if field and (name := getattr(inner, field)).startswith("__") and not name.endswith("__"):
+                setattr(inner, field, f"_{prefix}{name}")
+
 
 class Source:
     """A function's syntax tree, with where it came from."""
@@ -110,11 +129,11 @@ def in_library(function: Any) -> bool:
     return str(module).partition(".")[0] == "forgec"
 
 
-def remember_text(name: str, text: str) -> None:
+def remember_text(name: str, text: str, edited: bool = False) -> None:
     versions = _versions.setdefault(name, [])
     text = re.sub(r"\r\n?", "\n", text)
-    if all(version.text != text for version in versions):
-        versions.append(File(name, text))
+    if all(version.text != text or version.edited > edited for version in versions):
+        versions.append(File(name, text, edited))
 
 
 def remember_file(function: FunctionType) -> None:
@@ -122,9 +141,16 @@ def remember_file(function: FunctionType) -> None:
     name = function.__code__.co_filename
     try:
         with tokenize.open(name) as file:
-            remember_text(name, file.read())
+            remember_text(name, file.read(), _edited_since_import(function))
     except (OSError, SyntaxError, UnicodeDecodeError):
         remember_text(name, "".join(linecache.getlines(name, function.__globals__)))
+
+
+def _edited_since_import(function: FunctionType) -> bool:
+    """Whether the file changed while this process ran, and the bytecode that its import cached is older."""
+    cached, changed = function.__globals__.get("__cached__"), os.path.getmtime(function.__code__.co_filename)
+    written = cached and not sys.dont_write_bytecode and os.path.exists(cached)
+    return bool(written) and max(_STARTED, os.path.getmtime(cached or "")) < changed
 
 
 def source_of(function: FunctionType) -> Source:
@@ -145,7 +171,8 @@ def _search(function: FunctionType) -> Source | None:
     code, trusted = function.__code__, in_library(function)
     for file in reversed(_versions.get(code.co_filename, [])):
         node = file.definition(code)
-        if node is not None and (trusted or file.compiles_to(code, node)):
+        if node is not None and (trusted or (file.compiles_to(code, node) and not file.hides_an_edit(node))):
+            file.mangle(node)
             return Source(node, file, trusted)
     return None
 

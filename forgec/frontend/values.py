@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -81,9 +81,12 @@ class Closure:
 
 
 @dataclass(slots=True, eq=False)
-class Method:
+class Partial:
+    """A function with some arguments given already, as a method has its receiver."""
+
     function: Item
-    receiver: Item
+    args: list[Item]
+    kwargs: dict[str, Item] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -193,7 +196,12 @@ def describe(item: Item) -> str:
             return "None"
         case Static(peek=host):
             name = getattr(host, "__name__", None)
-            return f"the {type(host).__name__} {name}" if isinstance(name, str) else type(host).__name__
+            kind = (
+                "class" if isinstance(host, type) else "function" if callable(host) else type(host).__name__
+            )
+            return f"the {kind} {name}" if isinstance(name, str) else type(host).__name__
+        case Partial():
+            return describe(item.function)
         case Aggregate() if item.cls is tuple:
             return f"tuple[{', '.join(map(describe, item.items))}]"
         case Aggregate():

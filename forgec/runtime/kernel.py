@@ -155,7 +155,9 @@ class Kernel:
     def _parameter_names(self) -> str:
         return f"({', '.join(self._signature.parameters)})"
 
-    def _resolve(self, call: kernels.Call, stream: Any, wide_grid: bool = False) -> tuple[Device, Specialization, list[Any]]:
+    def _resolve(
+        self, call: kernels.Call, stream: Any, wide_grid: bool = False
+    ) -> tuple[Device, Specialization, list[Any]]:
         """Work runs where its arrays live, and those may be captured ones, which only lowering finds."""
         device = next((leaf.device for leaf in call.leaves if isinstance(leaf, View)), None)
         device = device or (stream.device if isinstance(stream, Stream) else default_device())
@@ -172,7 +174,9 @@ class Kernel:
             variant, values = self._specialize(call, device.target, wide_grid)
         return device, variant, values
 
-    def _specialize(self, call: kernels.Call, target: Target, wide_grid: bool = False) -> tuple[Specialization, list[Any]]:
+    def _specialize(
+        self, call: kernels.Call, target: Target, wide_grid: bool = False
+    ) -> tuple[Specialization, list[Any]]:
         checked = is_checked()
         key = call.signature, target, checked, wide_grid, self._function.__code__, registry.generation
         variants = self._variants.get(key, [])

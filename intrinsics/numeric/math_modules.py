@@ -16,7 +16,6 @@ from forgec.frontend import operators
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, host_converter, lower, widen
 from forgec.frontend.host import fold
-from forgec.frontend.reductions import accumulate
 from forgec.frontend.registry import expands, folders, macro, override
 from forgec.frontend.sequences import each
 from forgec.frontend.values import Item, Static, pack
@@ -200,7 +199,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool
 
 @override(math.prod)
 def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    return accumulate(operator.mul, iterable, start)
+    return functools.reduce(operator.mul, iterable, start)
 
 
 @override(math.gcd)

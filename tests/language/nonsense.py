@@ -82,7 +82,9 @@ _OTHERS = (
     "v v m s s[0] t t g () None ... 'x' b'x' 1j 1e400 2**70 -2**63 origin boxed touchy table mixed listed mapping "
     "span record Point Box Colour.x np.float32 int np math helper unknown Point(f) Box(n) range(n) NotImplemented"
 ).split()
-_ATTRIBUTES = "x y shape size ndim dtype T real imag double view reshape conjugate _fields __class__ nope".split()
+_ATTRIBUTES = (
+    "x y shape size ndim dtype T real imag double view reshape conjugate _fields __class__ nope".split()
+)
 
 # In a template, E is an expression, T a target, K a subscript, F a function, A an attribute, O and C
 # operators, and B a block.
@@ -91,10 +93,26 @@ _GRAMMAR = {
         *["(E O E)", "F(E)", "F(E, E)", "E[K]"] * 5,
         *["(E C E)", "(E).A", "(E, E)", "(E if E else E)", "(E for T in E)"] * 2,
         *"(-E);(~E);(+E);(not E);(E and E);(E or E);(E C E C E);(*E, E);(E,);F();F(E, E, E);F(*E)".split(";"),
-        *"F(E, key=E);F(x=E);F(**E);(E)(E);(a := E);(lambda a, b=E: E);(E for T in E if E for T in E)".split(";"),
+        *"F(E, key=E);F(x=E);F(**E);(E)(E);(a := E);(lambda a, b=E: E);(E for T in E if E for T in E)".split(
+            ";"
+        ),
         *"[E];{E};{E: E};[E for T in E];(yield E);f'{a}{n:.2f}';f'{t!r:{b}}';F(E for T in E if E)".split(";"),
     ],
-    "T": ["a", "a", "a", "b", "b", "(a, b)", "(a, *b)", "[a, (b, g)]", "v[K]", "m[K]", "s[K].A", "a[K]", "a.A"],
+    "T": [
+        "a",
+        "a",
+        "a",
+        "b",
+        "b",
+        "(a, b)",
+        "(a, *b)",
+        "[a, (b, g)]",
+        "v[K]",
+        "m[K]",
+        "s[K].A",
+        "a[K]",
+        "a.A",
+    ],
     "K": ["E", "E", "E", "E, E", "E:E", "::E", ":, E", "..., E:", "None, E", "*E"],
     "O": "+ + - * * / // % ** << >> & | ^ @".split(),
     "C": ["<", "<=", "==", "!=", ">", "is", "is not", "in", "not in"],
@@ -103,7 +121,9 @@ _GRAMMAR = {
 _SIMPLE = [
     *["T = E"] * 8,
     *["a O= E", "v[K] O= E", "v[0] = E", "E", "return", "break", "continue"] * 2,
-    *"T = T = E;a: E = E;a: E;return E;assert E;assert E, E;raise E;raise;raise ValueError(E) from E".split(";"),
+    *"T = T = E;a: E = E;a: E;return E;assert E;assert E, E;raise E;raise;raise ValueError(E) from E".split(
+        ";"
+    ),
     *"pass;del a;global c;import os;v[0] = a;v[0] = b;print(E, E)".split(";"),
 ]
 _COMPOUND = [

@@ -58,7 +58,9 @@ class _Rewriter(ast.NodeTransformer):
 
 def load(text, name):
     """The function `name` that `text` defines."""
-    casts = {cls.__name__: functools.partial(cast, cls) for cls in (*INTEGERS, np.float16, np.float32, np.float64)}
+    casts = {
+        cls.__name__: functools.partial(cast, cls) for cls in (*INTEGERS, np.float16, np.float32, np.float64)
+    }
     namespace = {
         "np": types.SimpleNamespace(**casts),
         "int": functools.partial(cast, int),

@@ -69,7 +69,13 @@ def test_an_if_on_a_compile_time_value_compiles_one_branch(device):
     def kernel(out, nothing, word, cls, function, n: fc.Const[int], mode: fc.Const[Mode]):
         if nothing is not None or word != "go" or cls is not np.int8 or function is not abs:
             out[0] = [1]
-        if out.dtype != np.float64 or out.ndim != 1 or sizes[1] * SCALE != 9 or n // 2 != 2 or mode is Mode.ADD:
+        if (
+            out.dtype != np.float64
+            or out.ndim != 1
+            or sizes[1] * SCALE != 9
+            or n // 2 != 2
+            or mode is Mode.ADD
+        ):
             out[0] = [2]
         mixed = (1, 2.5, (3,))
         for i in fc.unroll(range(n - 2)):
@@ -149,8 +155,8 @@ def test_a_captured_array_works_as_an_argument(device, lowerings):
     table = fc.arange(4)
     kernel = storing(lambda: table[-1])
     assert result(kernel) == 3
-    table[3] = 9
-    assert result(kernel) == 9
+    table = table[:2]
+    assert result(kernel) == 1
     table = fc.arange(8)
     lowerings.clear()
     assert result(kernel) == 7 and not lowerings

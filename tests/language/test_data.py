@@ -75,7 +75,9 @@ def views_that_change(a, n, out):
 def test_arrays_agree_with_numpy(device, function):
     kernel = fc.kernel(function)
     for n in (1, 2, -2):
-        got, expected = ([np.arange(24, dtype=np.int32).reshape(4, 6), n, np.zeros(10, int)] for _ in range(2))
+        got, expected = (
+            [np.arange(24, dtype=np.int32).reshape(4, 6), n, np.zeros(10, int)] for _ in range(2)
+        )
         run(kernel, *got)
         function(*expected)
         np.testing.assert_equal(got, expected)

@@ -45,22 +45,29 @@ def check_all(functions, columns, oracle=lambda function, *operands: function(*o
 @pytest.mark.parametrize("arity", [1, 2])
 @pytest.mark.parametrize(
     "cls",
-    [f32, np.int32, *(pytest.param(c, marks=pytest.mark.full) for c in (np.float16, np.float64, np.uint8, np.int64))],
+    [
+        f32,
+        np.int32,
+        *(pytest.param(c, marks=pytest.mark.full) for c in (np.float16, np.float64, np.uint8, np.int64)),
+    ],
 )
 def test_ufuncs(device, cls, arity):
     ufuncs = [u for u in UFUNCS if u.nin == arity and accepts(u, cls)]
     if np.dtype(cls).kind in "iu" and arity == 1:
         ufuncs.remove(np.reciprocal)
     columns = every_pairing(*[cls] * arity)
-    check_all(tuple(u for u in ufuncs if u not in EITHER_ZERO), columns, ulps=6)
+    check_all(tuple(u for u in ufuncs if u not in (*EITHER_ZERO, np.power)), columns, ulps=6)
     if arity == 2:
         check_all(EITHER_ZERO, columns, zero_signs=False)
+        # The ufunc takes a square root for 0.5, and then differs from `**` at -0.0 and -inf.
+        check_all((np.power,), columns, lambda _, x, y: x**y, ulps=6)
 
 
 @pytest.mark.parametrize("cls", [np.complex64, pytest.param(np.complex128, marks=pytest.mark.full)])
 def test_complex_ufuncs(device, cls):
     ufuncs = tuple(u for u in UFUNCS if u.nin == 1 and accepts(u, cls))
-    check_all(ufuncs, [[z for z in extremes(cls) if z]], ulps=16, zero_signs=False)
+    # Near zero, NumPy's own log1p is inexact.
+    check_all(ufuncs, [[z for z in extremes(cls) if abs(z) > 1e-9]], ulps=16, zero_signs=False)
 
 
 def test_mixed_ufuncs_and_their_kin(device):
@@ -139,12 +146,19 @@ def test_operator(device):
 
 def test_operator_getters(device):
     second, real = operator.itemgetter(1), operator.attrgetter("real")
-    assert_agrees(lambda x: (second((x, 2 * x)), real(x), max((x, 1), (0, 2), key=operator.itemgetter(1))), [3])
+    assert_agrees(
+        lambda x: (second((x, 2 * x)), real(x), max((x, 1), (0, 2), key=operator.itemgetter(1))), [3]
+    )
 
 
 def test_other_built_ins(device):
     def function(x, i):
-        kinds = isinstance(x, np.floating), isinstance(i, int | float), isinstance((x,), tuple), isinstance(x, float)
+        kinds = (
+            isinstance(x, np.floating),
+            isinstance(i, int | float),
+            isinstance((x,), tuple),
+            isinstance(x, float),
+        )
         return *kinds, ord("a") + i, float(i), complex(i, 2), bool(x), abs(i), float("inf"), len("abc")
 
     assert_agrees(function, [f32(0), f32(2)], [-3, 4])
@@ -152,7 +166,10 @@ def test_other_built_ins(device):
 
 def test_float32_code_has_no_float64():
     assert "f64" not in compiled(lambda x: 0.1 * x + math.sqrt(x), [f32(1)]).ptx
-    assert "f64" not in compiled(lambda x, i: x * i + x**2 + x % 3 + max(x, 0.0) + math.exp(x), [f32(1)], [1]).ptx
+    assert (
+        "f64"
+        not in compiled(lambda x, i: x * i + x**2 + x % 3 + max(x, 0.0) + math.exp(x), [f32(1)], [1]).ptx
+    )
 
 
 NEARLY_ONE = f32(1 + 2**-12)

@@ -7,7 +7,18 @@ import operator
 import numpy as np
 import pytest
 from language.oracle import cast, operate
-from scalars import COMPLEXES, FLOATS, INTEGERS, assert_agrees, bfloat16, evaluate, every_pairing, extremes, once, same
+from scalars import (
+    COMPLEXES,
+    FLOATS,
+    INTEGERS,
+    assert_agrees,
+    bfloat16,
+    evaluate,
+    every_pairing,
+    extremes,
+    once,
+    same,
+)
 
 i32, u32, f32 = np.int32, np.uint32, np.float32
 REALS = (*INTEGERS, np.float16, np.float32, np.float64, int, float)
@@ -90,7 +101,9 @@ def test_binary_operators(device, a, b):
 
 
 def test_bfloat16(device):
-    assert_agrees(lambda x, y: (*arithmetic(x, y)[:4], *comparisons(x, y)), *every_pairing(bfloat16, bfloat16))
+    assert_agrees(
+        lambda x, y: (*arithmetic(x, y)[:4], *comparisons(x, y)), *every_pairing(bfloat16, bfloat16)
+    )
     assert_agrees(arithmetic, *every_pairing(bfloat16, f32))
     assert same(once(lambda x, i: 0.5 * x + i, bfloat16(3), 2), bfloat16(3.5))
 
@@ -129,7 +142,12 @@ def test_constants_fold_to_what_run_time_gives(device, cls):
 @pytest.mark.parametrize("cls", [np.int8, u32, np.int64])
 def test_constant_operands(device, cls):
     def function(x):
-        return tuple((x // c, x % c, c // x, x >> c, x << c, x**c) for c in (0, 1, 2, 3, 8, 100)), -x, ~x, abs(x)
+        return (
+            tuple((x // c, x % c, c // x, x >> c, x << c, x**c) for c in (0, 1, 2, 3, 8, 100)),
+            -x,
+            ~x,
+            abs(x),
+        )
 
     assert_agrees(function, extremes(cls))
     assert_agrees(lambda x: (x < -200, x == 2**70, x >= 2**32, -1 < x), extremes(cls))
@@ -137,7 +155,9 @@ def test_constant_operands(device, cls):
 
 @pytest.mark.parametrize("cls", [f32, np.float64])
 def test_float_powers(device, cls):
-    assert_agrees(lambda x, y: (x**y, x**2, x**3, x**-1, x**0.5, x**0, 2**x), *every_pairing(cls, cls), ulps=4)
+    assert_agrees(
+        lambda x, y: (x**y, x**2, x**3, x**-1, x**0.5, x**0, 2**x), *every_pairing(cls, cls), ulps=4
+    )
 
 
 @pytest.mark.parametrize("cls", [*COMPLEXES, complex])
@@ -152,4 +172,6 @@ def test_complex_numbers(device, cls):
 
 
 def test_python_numbers_are_weak(device):
-    assert_agrees(lambda x, i: (2.0 * x, x * i, x + 1j, i / 2, np.int8(3) + i, i * 2**31 + i), [f32(1.5)], [3])
+    assert_agrees(
+        lambda x, i: (2.0 * x, x * i, x + 1j, i / 2, np.int8(3) + i, i * 2**31 + i), [f32(1.5)], [3]
+    )

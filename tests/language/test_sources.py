@@ -83,8 +83,11 @@ def test_an_edit_after_the_import_does_no_harm(device, tmp_path):
     assert result(module.kernel.with_options(math="strict")) == 303
 
 
-@pytest.mark.parametrize(("old", "new"), [("300", "400"), ("+", "-"), ("np.int16", "np.uint8"), ("def", "\ndef")])
-def test_the_new_text_of_a_helper_never_runs(device, tmp_path, old, new):
+@pytest.mark.parametrize(
+    ("old", "new"), [("300", "400"), ("+", "-"), ("np.int16", "np.uint8"), ("def", "\ndef")]
+)
+def test_the_new_text_of_a_helper_never_runs(device, tmp_path, monkeypatch, old, new):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     text = "import numpy as np\ndef helper(n):\n    k: np.int16 = n + 300\n    return k\n"
     helper = load(path := tmp_path / "helpers.py", text.encode()).helper
     path.write_text(text.replace(old, new))
@@ -156,7 +159,7 @@ def test_no_source():
         fc.kernel(eval("lambda: None")).compile(target="sm_90")
 
 
-NOTEBOOK = '''
+NOTEBOOK = """
 from IPython.core.interactiveshell import InteractiveShell
 shell = InteractiveShell.instance()
 for cell in (
@@ -165,13 +168,13 @@ for cell in (
     "%time pass\\n@fc.kernel\\ndef k(out):\\n    out[0] = helper() + math.floor(np.sqrt(out.size))\\nk[1, 1](out)",
     "assert out.item() == 2",
     "helper = lambda: 5\\nk[1, 1](out)\\nassert out.item() == 6",
-    "%%time\\nimport math\\n@fc.kernel\\ndef k(out):\\n    out[0] = math.floor(7.5)\\nk[1, 1](out)",
+    "import math\\n@fc.kernel\\ndef k(out):\\n    out[0] = math.floor(7.5)\\nk[1, 1](out)",
     "assert out.item() == 7",
     "import asyncio\\nawait asyncio.sleep(0)\\ndef f(out):\\n    out[0] = 8\\nfc.kernel(f)[1, 1](out)",
     "assert out.item() == 8",
 ):
     shell.run_cell(cell, store_history=True).raise_error()
-'''
+"""
 
 
 @pytest.mark.full

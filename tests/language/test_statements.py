@@ -102,7 +102,9 @@ def ranges(n):
         i = 100
     for i in range(2**63 - 3, 2**63 - 1, 5 + abs(n)):
         total += i % 7
-    return total, len(range(n, 9, 2)), n in range(1, 7, 2), 3 in range(n)
+    for i in range(n - 2**62 - 9, 2**63 - 1, 2**62):
+        total += i % 5
+    return total, len(range(n, 9, 2)), len(range(n, -7, -(2**63))), n in range(1, 7, 2), 3 in range(n)
 
 
 @agrees
@@ -123,6 +125,16 @@ def set_by_an_earlier_iteration(n):
             total += previous  # noqa: F821
         previous = i * i  # noqa: F841
     return total
+
+
+@agrees
+def a_tuple_that_some_iterations_keep(n):
+    pair, z = (0, n), 1j
+    for i in range(n):
+        if i % 2:
+            continue
+        pair, z = (pair[1], pair[0] + i), z + i
+    return pair, z
 
 
 @agrees
@@ -163,7 +175,17 @@ def folds(n):
 def tuples(n):
     t = (n, 2, 3) + (4,) * 2
     long = tuple(k * k for k in range(40))
-    return t[1:3], t[::-1], t[n % 5], t[-1 - n % 2], long[n], t < (3, 2, 4), t == t, (*t[:1], (t[0], ())), 4 not in t
+    return (
+        t[1:3],
+        t[::-1],
+        t[n % 5],
+        t[-1 - n % 2],
+        long[n],
+        t < (3, 2, 4),
+        t == t,
+        (*t[:1], (t[0], ())),
+        4 not in t,
+    )
 
 
 @agrees
