@@ -36,7 +36,7 @@ class Span(NamedTuple):
     """The total of some elements, or if a row starts among them, of those since the last such start."""
 
     value: Any
-    restarts: Any  # None if there is only one row
+    restarts: Any  # `()` if there is only one row, which is false and takes no room
 
 
 @kernel
@@ -92,7 +92,7 @@ def _walk(
 ) -> Span:
     """Takes `running` through the `count` elements that this thread has, `chunk` at a time."""
     if rows.length is None:
-        restarts = None
+        restarts: Any = ()
         running = rows.seed(0, fold.type) if position == 0 else running
     else:
         row = (position + rows.length - 1) // rows.length
