@@ -11,7 +11,7 @@ from forgec.frontend.builder import Builder
 from forgec.frontend.lowlevel import llvm_atomic, place_of, pointer_to, reinterpret
 from forgec.frontend.registry import macro
 from forgec.frontend.values import Item, Static, pack
-from forgec.intrinsics.meta import typeof
+from forgec.intrinsics.meta import as_stored, typeof
 from forgec.intrinsics.ordering import ORDERS, check_ordering
 from forgec.tree.nodes import Space
 from forgec.types.scalars import Scalar, sized
@@ -28,7 +28,7 @@ def atomic_store(x: Any, i: Any, value: Any, *, order: str = "release", scope: s
     """Writes `x[i]` in one piece."""
     check_ordering(order, scope, ("relaxed", "release", "seq_cst"))
     element, bits = _types(x, i, "store")
-    store_word(pointer_to(x, i, "atomic write"), reinterpret(element(value), bits), order, scope)
+    store_word(pointer_to(x, i, "atomic write"), reinterpret(as_stored(value, element), bits), order, scope)
 
 
 def atomic_add(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
@@ -38,7 +38,7 @@ def atomic_add(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str
 
 def atomic_sub(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
     """`x[i] -= value`."""
-    return _update("add", x, i, -_types(x, i, "sub")[0](value), order, scope)
+    return _update("add", x, i, -as_stored(value, _types(x, i, "sub")[0]), order, scope)
 
 
 def atomic_min(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
@@ -72,7 +72,7 @@ def atomic_exchange(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope
     element, bits = _types(x, i, "exchange")
     pointer = pointer_to(x, i, "atomic write")
     return reinterpret(
-        update_word("exchange", pointer, reinterpret(element(value), bits), order, scope), element
+        update_word("exchange", pointer, reinterpret(as_stored(value, element), bits), order, scope), element
     )
 
 
@@ -82,7 +82,10 @@ def atomic_cas(
     """`x[i] = new`, if `x[i]` has the bits of `expected`."""
     check_ordering(order, scope, ORDERS)
     element, bits = _types(x, i, "cas")
-    expected, new = reinterpret(element(expected), bits), reinterpret(element(new), bits)
+    expected, new = (
+        reinterpret(as_stored(expected, element), bits),
+        reinterpret(as_stored(new, element), bits),
+    )
     return reinterpret(swap_word(pointer_to(x, i, "atomic write"), expected, new, order, scope), element)
 
 
@@ -113,7 +116,7 @@ def has_update(operation: str, value: Any) -> bool:
 def _update(operation: str, x: Any, i: Any, value: Any, order: str, scope: str) -> Any:
     check_ordering(order, scope, ORDERS)
     element, bits = _types(x, i, operation)
-    pointer, value = pointer_to(x, i, "atomic write"), element(value)
+    pointer, value = pointer_to(x, i, "atomic write"), as_stored(value, element)
     if has_update(operation, value):
         return update_word(operation, pointer, value, order, scope)
     seen = load_word(pointer, bits, "relaxed", scope)

@@ -20,9 +20,8 @@ from forgec.types.scalars import FLOAT, sized
 def bitcast(value: Any, dtype: Any) -> Any:
     """The same bytes as another type of the same size."""
     if sizeof(typeof(value)) != sizeof(dtype):
-        refuse(
-            f"bitcast needs equal sizes, but {typeof(value)} has {sizeof(typeof(value))} bytes, not {sizeof(dtype)}"
-        )
+        size = sizeof(typeof(value))
+        refuse(f"bitcast needs equal sizes, but {typeof(value)} has {size} bytes, not {sizeof(dtype)}")
     return reinterpret(value, dtype)
 
 
@@ -88,8 +87,8 @@ def reciprocal_root(x: Any) -> Any:
 
 
 @primitive
-def clock() -> int:
-    """A counter of the multiprocessor's cycles, or on the CPU of nanoseconds. Only differences mean anything."""
+def clock() -> Any:
+    """The multiprocessor's cycles, or on the CPU nanoseconds. Only differences mean anything."""
 
 
 def _width(value: Any) -> int:

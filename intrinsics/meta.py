@@ -8,7 +8,7 @@ from forgec.errors import CompileError
 from forgec.frontend import memory, messages
 from forgec.frontend.attributes import as_type
 from forgec.frontend.builder import Builder
-from forgec.frontend.conversions import as_int, lower
+from forgec.frontend.conversions import as_int, convert, lower
 from forgec.frontend.paths import branch
 from forgec.frontend.registry import expands, macro
 from forgec.frontend.sequences import as_sequence
@@ -53,6 +53,12 @@ def _is_checked(b: Builder) -> Item:
 def integer(b: Builder, value: Item, role: Item) -> Item:
     """An integer of any type as an `int`. Unlike `int(...)`, it refuses a float."""
     return as_int(b, value, role.value)
+
+
+@macro
+def as_stored(b: Builder, value: Item, dtype: Item) -> Item:
+    """`value` converted as in a store. Unlike a cast, that is not meant to wrap."""
+    return convert(b, value, as_type(dtype))
 
 
 @macro

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from forgec.frontend.lowlevel import llvm_atomic, refuse
 from forgec.frontend.registry import primitive
 from forgec.intrinsics.meta import is_constant
@@ -16,7 +18,7 @@ def barrier() -> None:
 
 
 @primitive
-def count_at_barrier(flag: bool) -> int:
+def count_at_barrier(flag: bool) -> Any:
     """A barrier that counts the threads whose flag is set."""
 
 

@@ -19,7 +19,7 @@ from forgec.intrinsics.position import block_idx, thread_idx
 
 
 @primitive
-def pause() -> bool:
+def pause() -> Any:
     """Lets other threads run. Gives whether to look for a failure now, which need not be every time."""
 
 

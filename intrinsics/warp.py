@@ -47,28 +47,28 @@ def active_mask() -> Any:
 
 def shuffle(value: Any, lane: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The number, tuple or struct that another lane gives. `width` splits the warp into groups."""
-    size = _group_size(width)
-    return _from_lane(value, (lane_idx() & -size) + (integer(lane, "the lane") & (size - 1)), True, mask)
+    own, size = lane_idx(), _group_size(width)
+    return _from_lane(value, own, (own & -size) + (integer(lane, "the lane") & (size - 1)), True, mask)
 
 
 def shuffle_up(value: Any, delta: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The value from `delta` lanes below. A lane with no source keeps its own."""
-    delta, position = integer(delta, "the distance"), lane_idx() & (_group_size(width) - 1)
-    return _from_lane(value, lane_idx() - delta, (0 <= delta) & (delta <= position), mask, below=True)
+    delta, lane = integer(delta, "the distance"), lane_idx()
+    exists = (0 <= delta) & (delta <= lane & (_group_size(width) - 1))
+    return _from_lane(value, lane, lane - delta, exists, mask, below=True)
 
 
 def shuffle_down(value: Any, delta: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The value from `delta` lanes above. A lane with no source keeps its own."""
-    delta, size = integer(delta, "the distance"), _group_size(width)
-    return _from_lane(
-        value, lane_idx() + delta, (0 <= delta) & (delta < size - (lane_idx() & (size - 1))), mask
-    )
+    delta, lane, size = integer(delta, "the distance"), lane_idx(), _group_size(width)
+    return _from_lane(value, lane, lane + delta, (0 <= delta) & (delta < size - (lane & (size - 1))), mask)
 
 
 def shuffle_xor(value: Any, bits: int, *, mask: Any = None, width: int | None = None) -> Any:
     """The value from the lane whose index differs in `bits`. As in CUDA, a later group is no source."""
-    source = lane_idx() ^ integer(bits, "the bits")
-    return _from_lane(value, source, (0 <= source) & (source <= lane_idx() | (_group_size(width) - 1)), mask)
+    lane = lane_idx()
+    source = lane ^ integer(bits, "the bits")
+    return _from_lane(value, lane, source, (0 <= source) & (source <= lane | (_group_size(width) - 1)), mask)
 
 
 def ballot(flag: bool, *, mask: Any = None) -> Any:
@@ -135,10 +135,10 @@ def _from_words(b: Builder, words: Item, model: Item) -> Item:
     return memory.from_words(b, words.items, type_of(model))
 
 
-def _from_lane(value: Any, source: int, exists: bool, mask: Any, below: bool = False) -> Any:
+def _from_lane(value: Any, lane: int, source: int, exists: bool, mask: Any, below: bool = False) -> Any:
     if not below:
-        exists &= source - lane_idx() < block_size() - thread_rank()
+        exists &= source - lane < block_size() - thread_rank()
     if mask is not None:
         exists &= _lanes(mask) >> (source & warp_size() - 1) & 1 != 0
-    source = bounded(source if exists else lane_idx(), 0, warp_size() - 1)
+    source = bounded(source if exists else lane, 0, warp_size() - 1)
     return _from_words(shuffle_words(_words(value), source, _lanes(mask)), value)

@@ -75,7 +75,7 @@ class Target:
         """The bitcode that a module needs linked in."""
         return []
 
-    def optimization_level(self, program: Program) -> int:
+    def optimization_level(self, program: Program, options: Options) -> int:
         return 3
 
     def optimized(self, text: str, symbol: str, level: int) -> Any:
@@ -123,7 +123,7 @@ class Compiled:
             self.llvm_unoptimized = target.write(program, options, overlapping)
             """The LLVM IR as forgec wrote it."""
         self._symbol = syntax.symbol(program.name)
-        self._level = target.optimization_level(program)
+        self._level = target.optimization_level(program, options)
 
     def __repr__(self) -> str:
         return f"<{self._program.name}, compiled for {self.target}>"

@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 
 from forgec.backends.cpu import scheduler
-from forgec.backends.cpu.scheduler import MASK, OFFERED, PAYLOAD, PRESENT, PUBLISHED, STATE, VOTES
+from forgec.backends.cpu.scheduler import MASK, OFFERED, PAYLOAD, PRESENT, RECEIVED, SOURCE, STATE, VOTES
+from forgec.frontend import memory
+from forgec.frontend.attributes import as_type
 from forgec.frontend.builder import Builder
-from forgec.frontend.lowlevel import array_at, llvm, native, native_pointer, pointer_to, reinterpret
+from forgec.frontend.lowlevel import array_at, llvm, native, native_pointer, pointer_to
 from forgec.frontend.registry import macro, override
-from forgec.frontend.values import Item, Static
+from forgec.frontend.values import NONE, Aggregate, Item, Static, is_none, type_of
 from forgec.intrinsics import bits, ordering, position, reports, warp
 from forgec.intrinsics.memory import local_array
-from forgec.intrinsics.meta import unroll
+from forgec.intrinsics.meta import typeof, unroll
 from forgec.intrinsics.position import lane_idx, warp_size
+from forgec.types.composites import Type
+from forgec.types.scalars import INT
 
 
 @override(position.read_position, "cpu")
@@ -34,22 +38,23 @@ def _read_block_size() -> int:
     return native("count", int, pure=True)
 
 
-def _row() -> Any:
-    return array_at(native_pointer("row"), scheduler.THREAD_WORDS, np.uint64)
+def _column(b: Builder, column: int, type_: Type) -> memory.Place:
+    row = memory.Place(b.call(native_pointer, Static("row")), type_, 8, frozenset())
+    return row.part(b, 8 * column, type_)
 
 
-def _warp() -> Any:
-    return array_at(native_pointer("warp"), (warp_size(), scheduler.THREAD_WORDS), np.uint64)
+@macro
+def _wait(b: Builder, state: Item, mask: Item = NONE, source: Item = NONE, offered: Item = NONE) -> None:
+    """A macro, because a kernel may hold hundreds of these."""
+    for column, item in ((STATE, state), (MASK, mask), (SOURCE, source), (OFFERED, offered)):
+        if not is_none(item):
+            memory.store(b, _column(b, column, type_of(item) if isinstance(item, Aggregate) else INT), item)
+    b.call(native, Static("suspend"), NONE)
 
 
-def _wait(state: int, mask: Any = None, offered: Any = ()) -> None:
-    row = _row()
-    row[STATE] = state
-    if mask is not None:
-        row[MASK] = mask
-    for at, word in enumerate(offered):
-        row[OFFERED + at] = word
-    native("suspend", None)
+@macro
+def _outcome(b: Builder, column: Item, dtype: Item) -> Item:
+    return memory.load(b, _column(b, column.value, as_type(dtype)))
 
 
 @override(ordering.barrier, "cpu")
@@ -59,8 +64,8 @@ def _barrier() -> None:
 
 @override(ordering.count_at_barrier, "cpu")
 def _count_at_barrier(flag: bool) -> Any:
-    _wait(scheduler.AT_BARRIER, None, (flag,))
-    return _row()[VOTES]
+    _wait(scheduler.AT_BARRIER, offered=flag)
+    return _outcome(VOTES, np.uint32)
 
 
 @override(reports.pause, "cpu")
@@ -75,17 +80,15 @@ def _shuffle_words(words: Any, source: int, mask: Any) -> Any:
     received: Any = ()
     for start in unroll(range(0, len(words), 2 * PAYLOAD)):
         part = words[start : start + 2 * PAYLOAD]
-        count = (len(part) + 1) // 2
-        _wait(scheduler.EXCHANGING, mask, reinterpret(part, (np.uint64,) * count))
-        row = _warp()[source if _row()[PRESENT] >> source & 1 else lane_idx()]
-        received += reinterpret(tuple(row[PUBLISHED + k] for k in range(count)), (np.uint32,) * len(part))
+        _wait(scheduler.EXCHANGING, mask, source, part)
+        received += _outcome(RECEIVED, typeof(part))
     return received
 
 
 @override(warp.vote, "cpu")
 def _vote(flag: bool, mask: Any) -> Any:
-    _wait(scheduler.EXCHANGING, mask, (flag,))
-    return warp.mask_type()(_row()[VOTES])
+    _wait(scheduler.EXCHANGING, mask, offered=flag)
+    return _outcome(VOTES, warp.mask_type())
 
 
 @override(warp.synchronize_lanes, "cpu")
@@ -95,17 +98,17 @@ def _synchronize_lanes(mask: Any) -> None:
 
 @override(warp.match_word, "cpu")
 def _match_word(word: Any, mask: Any) -> Any:
-    _wait(scheduler.EXCHANGING, mask, (word,))
-    same, lanes = np.uint64(0), _warp()
+    _wait(scheduler.EXCHANGING, mask, lane_idx(), word)
+    same, lanes = np.uint64(0), array_at(native_pointer("warp"), (warp_size(), scheduler.THREAD_WORDS), int)
     for lane in range(warp_size()):
-        same |= np.uint64(lanes[lane, PUBLISHED] == word) << lane
-    return warp.mask_type()(same & _row()[PRESENT])
+        same |= np.uint64(lanes[lane, RECEIVED] == word) << lane
+    return warp.mask_type()(same) & _outcome(PRESENT, warp.mask_type())
 
 
 @override(warp.active_mask, "cpu")
 def _active_mask() -> Any:
     _wait(scheduler.CONVERGING, _call_site())
-    return warp.mask_type()(_row()[PRESENT])
+    return _outcome(PRESENT, warp.mask_type())
 
 
 @macro

@@ -9,7 +9,7 @@ import numpy as np
 from forgec.frontend.lowlevel import assembly, option, pointer_to, reinterpret, space_of, target
 from forgec.frontend.registry import override
 from forgec.intrinsics import vectors
-from forgec.intrinsics.meta import is_constant, typeof, unroll, zero_of
+from forgec.intrinsics.meta import as_stored, is_constant, unroll
 from forgec.intrinsics.vectors import access_width, is_wide, locate_run
 
 
@@ -21,6 +21,7 @@ def _copies_asynchronously() -> bool:
 def _start_copy(dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool, aligned: bool) -> None:
     size = n * src.itemsize
     width = access_width(size)
+    level = "cg" if width == 16 else "ca"
     spaces = space_of(src), space_of(dst)
     if _copies_asynchronously() and spaces == ("global", "shared") and dst.dtype == src.dtype and width >= 4:
         # Checked mode would object to the index of a copy that reads nothing.
@@ -29,7 +30,7 @@ def _start_copy(dst: Any, i: Any, src: Any, j: Any, n: int, valid: bool, aligned
             if is_wide(to_row, to, n, aligned) and is_wide(from_row, start, n, aligned):
                 pointers = pointer_to(to_row, to, "write"), pointer_to(from_row, start, "read")
                 for offset in unroll(range(0, size, width)):
-                    text = f"cp.async.{'cg' if width == 16 else 'ca'}.shared.global [$0+{offset}], [$1+{offset}], {width}"
+                    text = f"cp.async.{level}.shared.global [$0+{offset}], [$1+{offset}], {width}"
                     if is_constant(valid) and valid:
                         assembly(f"{text};", "r,l", None, *pointers)
                     else:
@@ -72,7 +73,7 @@ def _store_streaming(row: Any, start: int, values: Any) -> None:
         vectors.store_wide(row, start, values)
         return
     pointer, count = pointer_to(row, start, "write"), len(values) * row.itemsize // 16
-    elements = tuple(typeof(zero_of(row.dtype))(value) for value in values)
+    elements = tuple(as_stored(value, row.dtype) for value in values)
     for at, words in enumerate(reinterpret(elements, ((np.uint32,) * 4,) * count)):
         assembly(
             f"st.global.cs.v4.b32 [$0+{16 * at}], {{$1, $2, $3, $4}};", "l,r,r,r,r", None, pointer, *words

@@ -206,10 +206,16 @@ class CpuDevice(Device):
     def _work(self, function: _Function, calls: list[Any], launch: Any) -> None:
         """Returns only once no worker runs any more, even after Ctrl-C."""
         helpers: list[Future[None]] = []
+
+        def work(rank: int) -> None:
+            # Workers wake each other in a tree, so a short launch pays for one call to the pool.
+            for other in range(max(2 * rank, 1), min(2 * rank + 2, len(calls))):
+                if launch[workers.NEXT_BLOCK] < launch[workers.BLOCKS]:
+                    helpers.append(self._workers.submit(work, other))
+            function.entry(*calls[rank])
+
         try:
-            for call in calls[1:]:
-                helpers.append(self._workers.submit(function.entry, *call))
-            function.entry(*calls[0])
+            work(0)
             _join(helpers)
         except BaseException:
             launch[workers.STOPPED] = 1

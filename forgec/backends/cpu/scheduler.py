@@ -13,11 +13,11 @@ import numpy as np
 from forgec.backends.cpu import workers
 from forgec.frontend.lowlevel import llvm, pointer_at, target
 
-# The columns of the table. A thread offers up to PAYLOAD words, and its warp reads them once published.
-HANDLE, STATE, MASK, PRESENT, VOTES, OFFERED = range(6)
+# The columns of the table. A thread offers up to PAYLOAD words, and receives those of its source lane.
+HANDLE, STATE, PRESENT, VOTES, MASK, SOURCE, OFFERED = range(7)
 PAYLOAD = 4
-PUBLISHED = OFFERED + PAYLOAD
-THREAD_WORDS = PUBLISHED + PAYLOAD
+RECEIVED = OFFERED + PAYLOAD
+THREAD_WORDS = RECEIVED + PAYLOAD
 # A thread's states. One that suspends without setting its state has finished.
 FINISHED, READY, AT_BARRIER, SPINNING, EXCHANGING, AT_WARP_BARRIER, CONVERGING = range(7)
 MOST_THREADS = 1024
@@ -98,7 +98,9 @@ def _release(lanes: Any, group: int) -> None:
     for number, lane in enumerate(lanes):
         if group >> number & 1:
             lane[STATE], lane[PRESENT], lane[VOTES] = READY, group, votes & group
-            lane[PUBLISHED:] = tuple(lane[OFFERED + k] for k in range(PAYLOAD))
+            source = lane[SOURCE] & 63
+            row = lanes[source if group >> source & 1 else number]
+            lane[RECEIVED:] = tuple(row[OFFERED + k] for k in range(PAYLOAD))
 
 
 def _release_block(threads: Any, block_meets: Any, idle: Any) -> bool:

@@ -25,7 +25,7 @@ _TEXTS = {
     ),
     state.UNWRITTEN: (
         "this {this.action} ({this.who}) is of shared memory that nothing has written",
-        "shared memory starts with garbage: write it first, with `fc.barrier()` between if another thread does",
+        "it starts as garbage: write it first, with `fc.barrier()` between if another thread does",
     ),
     state.UNFINISHED_COPY: (
         "this {this.action} ({this.who}) meets the target of the async_copy at {other.place} ({other.who}), "

@@ -92,7 +92,7 @@ def _covers(event: Any, record: int) -> bool:
 
 
 def _mark_ancestors(root: int, time: int) -> int:
-    """Gives the mark that all of `root`'s ancestors after `time` now bear. Resumes the last search if it can."""
+    """Marks `root`'s ancestors back to `time`, and gives the mark. Resumes the last search if it can."""
     book = ledger()
     if book[state.SEARCHED_FROM] != root:
         book[state.SEARCHES] += 1

@@ -60,8 +60,8 @@ def _idle() -> None:
 
 
 def _report(finding: int, thread: int, other: int) -> None:
-    records = tuple(state.new_record(t, row_of(t)[state.SITE]) for t in (thread, other))
-    state.report(finding, *records, state.block_number())
+    first, second = (state.new_record(t, row_of(t)[state.SITE]) for t in (thread, other))
+    state.report(finding, first, second, state.block_number())
 
 
 def _lanes_meet(first: int, lanes: Any, group: int) -> None:
