@@ -46,6 +46,7 @@ _IDENTITIES: dict[Any, int | None] = {
     **dict.fromkeys((operator.and_, np.bitwise_and), -1),
     **dict.fromkeys((minimum, maximum, np.minimum, np.maximum, np.fmin, np.fmax), None),
 }
+_BUILT_INS = tuple(_IDENTITIES)
 
 
 def as_operator(op: Any) -> Any:
@@ -58,11 +59,17 @@ def is_among(op: Any, built_ins: Any) -> bool:
 
 
 def commutes(op: Any, type_: Type) -> bool:
-    return not isinstance(type_, Composite) and is_among(op, _IDENTITIES)
+    return not isinstance(type_, Composite) and is_among(op, _BUILT_INS)
+
+
+def identity(op: Any, type_: Type) -> Any:
+    """The identity of a built-in operator on numbers, or None. Kernels can ask too."""
+    return _identity(op, type_) if is_among(op, _BUILT_INS) else None
 
 
 @compile_time
-def identity(op: Any, type_: Type) -> Any:
-    """The identity of a built-in operator on numbers, or None."""
-    number = _IDENTITIES[op] if commutes(op, type_) else None
-    return None if number is None else np.int8(number).astype(type_.strong.cls)  # type: ignore[union-attr]
+def _identity(op: Any, type_: Type) -> Any:
+    number = _IDENTITIES[op]
+    return (
+        None if number is None or isinstance(type_, Composite) else np.int8(number).astype(type_.strong.cls)
+    )

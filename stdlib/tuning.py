@@ -26,6 +26,7 @@ class ReduceSizes(NamedTuple):
     threads_per_sm: int  # rows are cut up until the grid has this many
     most_steps: int  # and until no thread takes more than this many
     fan_in: int  # but only while each thread of a row's last block has at most this many parts to read
+    min_blocks: int | None = None  # on a multiprocessor, for numbers: it bounds the registers
 
 
 class ScanSizes(NamedTuple):
@@ -55,7 +56,7 @@ CPU = Table(
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
     MapSizes(threads=256, thread_bytes=16, cluster=(32, 8)),
-    ReduceSizes(256, 16, 64, loads=4, rows=4, threads_per_sm=4096, most_steps=1024, fan_in=32),
+    ReduceSizes(256, 16, 64, loads=4, rows=4, threads_per_sm=4096, most_steps=1024, fan_in=32, min_blocks=4),
     ScanSizes(128, 128, strip_bytes=16, strip_depth_bytes=128, strips=8, serial_strips_per_sm=160),
 )
 TABLES = {

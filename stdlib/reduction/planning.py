@@ -116,7 +116,16 @@ def _launch(plan: Plan, x: Input, out: Output, how: Accumulation, shape: Shape, 
     task = Task(x, init, out, how.fold, counts, extents(folded), width)
     block = (members, teams) if style.along else (teams, members)
     plan.launch(
-        reduce_strips, (groups, blocks), block, task, strips, length, split, style, max_threads=style.threads
+        reduce_strips,
+        (groups, blocks),
+        block,
+        task,
+        strips,
+        length,
+        split,
+        style,
+        max_threads=style.threads,
+        min_blocks=plan.table.reduce.min_blocks if width * how.fold.type.size <= 16 else None,
     )
 
 

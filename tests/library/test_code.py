@@ -1,0 +1,48 @@
+"""What the primitives compile to."""
+
+import operator
+
+import numpy as np
+import pytest
+from folding import matrices
+from support import ARCHITECTURES
+
+from forgec import stdlib
+
+X, A = np.zeros(2**22, np.float32), np.zeros((2048, 2048), np.float32)
+CALLS = {
+    "copy": (stdlib.copy, [X], {}),
+    "transpose": (stdlib.copy, [A.T], {}),
+    "map": (stdlib.map, [operator.mul, A, A[0]], {}),
+    "reduce": (stdlib.reduce, [X], {}),
+    "ordered reduce": (stdlib.reduce, [matrices(2**16), operator.matmul], {}),
+    "scan": (stdlib.scan, [X], {}),
+    "scan of rows": (stdlib.scan, [A], {"axis": 1}),
+    "scan of columns": (stdlib.scan, [A], {"axis": 0}),
+    "matvec": (stdlib.matvec, [A, A[0]], {}),
+    "vecmat": (stdlib.vecmat, [A[0], A], {}),
+}
+
+
+def compile_call(name, target="sm_90", **options):
+    primitive, args, keywords = CALLS[name]
+    return primitive.compile(*args, target=target, **keywords, **options)
+
+
+@pytest.mark.parametrize("target", ARCHITECTURES)
+@pytest.mark.parametrize("name", CALLS)
+def test_one_kernel_with_wide_accesses_and_no_spills(name, target):
+    compiled = compile_call(name, target)
+    assert compiled.ptx.count(".entry") == 1
+    assert any(wide in compiled.ptx for wide in ("ld.global.nc.v4", "ld.global.nc.v2.b64", "cp.async.cg"))
+    assert compiled.resources.registers and compiled.resources[2:] == (0, 0, ())
+
+
+def test_the_scan_needs_no_fence():
+    ptx = compile_call("scan").ptx
+    assert "ld.relaxed.gpu" in ptx and "fence" not in ptx and "membar" not in ptx
+
+
+@pytest.mark.parametrize("math, fuses", [("default", True), ("strict", False)])
+def test_products_fuse_unless_strict(math, fuses):
+    assert ("fma.rn.f32" in compile_call("matvec", math=math).ptx) == fuses
