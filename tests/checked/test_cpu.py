@@ -23,9 +23,11 @@ def assert_usable():
     assert (y[:-1] == 3).all() and y[-1] == 1
 
 
-def test_an_edge_guard_leaves_no_masked_store():
+@pytest.mark.parametrize("guard", ["i >= len(y)", "i < 1 or i >= len(y)", "not (0 < i < len(y) and a > 0)"])
+def test_an_edge_guard_leaves_no_masked_store(guard):
+    source = f"def k(a, x, y):\n    i = fc.global_idx()\n    if {guard}: return\n    y[i] += a * x[i]"
     x = np.ones(8, np.float32)
-    llvm = saxpy.compile(2.0, x, x.copy(), target="cpu").llvm
+    llvm = fc.from_source(source, "k").compile(2.0, x, x.copy(), target="cpu").llvm
     assert " x float>" in llvm and "llvm.masked" not in llvm
 
 
@@ -41,6 +43,9 @@ def test_an_edge_guard_leaves_no_masked_store():
         "i * (n - 9) < 4",
         "i % 5 < 2",
         "i != n",
+        "(i < 3 or i > n) and i < 14",
+        "not (2 < i < n) or j > 2",
+        "int(2 < i < n) < 1",
         "np.int8(20 * i) < n",
         "(i < 3) ^ (i < n)",
         "n > 0 and 30 // n <= i",

@@ -100,3 +100,9 @@ def test_a_failure_is_raised_once_by_a_later_launch(device):
 @pytest.mark.parametrize("target", ARCHITECTURES)
 def test_a_failure_never_traps(target):
     assert "trap" not in assemble(cooperate, np.zeros(8, int), np.zeros(1, np.int32), target=target)
+
+
+def test_lineinfo_names_python_lines():
+    ptx = assemble(halve.with_options(lineinfo=True), np.zeros(8, int))
+    line = place(halve, "//=").rpartition(":")[2]
+    assert re.search(r'\.file\s+\d+ ".*test_failures\.py"', ptx) and re.search(rf"\.loc\s+\d+ {line} ", ptx)

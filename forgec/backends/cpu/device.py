@@ -194,7 +194,7 @@ class CpuDevice(Device):
             try:
                 self._work(function, calls, launch)
                 if launch[workers.STOPPED]:
-                    _raise_cause(launch, function.program, grid, block)
+                    _raise_cause(launch, function.program, grid, block, self.mailbox.has_failure())
             except BaseException as error:
                 # Blocks were left half done, so scratch memory has to be reset.
                 self.mailbox.deliver(error)
@@ -231,7 +231,7 @@ def _join(helpers: list[Future[None]]) -> None:
             helper.result()
 
 
-def _raise_cause(launch: Any, program: Program, grid: Dim3, block: Dim3) -> None:
+def _raise_cause(launch: Any, program: Program, grid: Dim3, block: Dim3, failed: bool) -> None:
     if launch[workers.EXCEPTION]:
         # ctypes raises the exception that this sets.
         ctypes.pythonapi.PyErr_Restore(
@@ -239,6 +239,8 @@ def _raise_cause(launch: Any, program: Program, grid: Dim3, block: Dim3) -> None
         )
     if error := findings.error_for(launch[workers.LAUNCH_WORDS :], program, grid, block):
         raise error
+    if failed:
+        return  # the deadlock only follows from that
     stuck = launch[workers.STUCK_BLOCK] - 1
     message = f"deadlock in block {stuck}: lanes wait at a warp operation that others never reach"
     hint = "pass `mask=`, or let every lane call it; `with fc.checked():` finds the line"

@@ -1,7 +1,7 @@
 """Finds the edge guards at the top of a kernel, such as `if i < n:`.
 
 Left inside the loop over threads, a guard vectorises into masked stores, which are slower than scalar code.
-One that is monotonic in `thread_idx(0)` can trim the loop's ends instead.
+One that a single run of threads passes can trim the loop's ends instead.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ from typing import NamedTuple
 from forgec.tree import analysis, bounds
 from forgec.tree.nodes import Block, Body, If, Jump, Literal, Node, Op, Program, Value
 from forgec.tree.primitives import Call
+from forgec.types.scalars import BOOL
 
-# How a value changes along a row of threads. A bool that is MONOTONIC changes once at most.
-_UNIFORM, _MONOTONIC = range(2)
+# How a value changes along a row of threads. A bool may be true, or false, for just one run of them.
+_UNIFORM, _MONOTONIC, _TRUE_RUN, _FALSE_RUN = range(4)
+_RUN_OF = {True: _TRUE_RUN, False: _FALSE_RUN}
 _ARITHMETIC = ("add", "sub", "mul", "div", "rem", "shl", "shr", "and", "or", "xor", "select", "convert")
 _COMPARISONS = ("eq", "ne", "lt", "le")
 _POSITIONS = ("block_idx", "block_dim", "grid_dim", "thread_idx")
@@ -83,7 +85,7 @@ def find_guards(program: Program) -> Guards:
         if not isinstance(last, If) or (flag := path.resolve(last.condition)) not in trends:
             break
         inside = next((side for side in (True, False) if path.taking(last, not side).does_nothing()), None)
-        if inside is None:
+        if inside is None or trends[flag] == _RUN_OF[not inside]:
             break
         path = path.taking(last, inside)
         rest: Body = []
@@ -100,15 +102,27 @@ def _trend(op: Op, trends: dict[Value, int]) -> int | None:
     args = [_UNIFORM if isinstance(arg, Literal) else trends.get(arg) for arg in op.args]
     if op.name not in _ARITHMETIC + _COMPARISONS or None in args:
         return None
-    if _MONOTONIC not in args:
+    if set(args) == {_UNIFORM}:
         return _UNIFORM
     source, result = op.args[0], op.results[0]
-    if args.count(_MONOTONIC) > 1 or source.bounds is None or result.bounds is None:
+    if result.type is BOOL and op.name not in _COMPARISONS:
+        return _logical_trend(op, args)
+    if [arg for arg in args if arg != _UNIFORM] != [_MONOTONIC] or None in (source.bounds, result.bounds):
         return None
     if op.name == "convert":
-        exact = bounds.within(source.bounds, result.type.limits)
-    elif op.name == "xor":
-        exact = result.type.kind == "b"
+        exact = bounds.within(source.bounds or source.type.limits, result.type.limits)
     else:
         exact = op.name in ("lt", "le") or (op.name in ("add", "sub", "mul") and op.detail is not None)
     return _MONOTONIC if exact else None
+
+
+def _logical_trend(op: Op, args: list[int | None]) -> int | None:
+    name = op.name
+    if name == "xor" and isinstance(op.args[1], Literal) and op.args[1].number:
+        return {_TRUE_RUN: _FALSE_RUN, _FALSE_RUN: _TRUE_RUN}.get(args[0] or _UNIFORM, _MONOTONIC)
+    if name == "select" and op.args[0] in op.args[1:]:
+        name = "and" if op.args[0] is op.args[2] else "or"
+    # Two runs overlap in a run.
+    if name in ("and", "or") and _RUN_OF[name != "and"] not in args:
+        return _RUN_OF[name == "and"]
+    return None

@@ -10,7 +10,7 @@ import platform
 
 from forgec.backends.cpu import frames, scheduler
 from forgec.backends.cpu.checker import probes
-from forgec.backends.cpu.guards import find_guards
+from forgec.backends.cpu.guards import Guards, find_guards
 from forgec.codegen.writer import Writer
 from forgec.frontend.builder import Options
 from forgec.tree import analysis
@@ -46,11 +46,11 @@ class CpuWriter(Writer):
         self._probes = probes.place(program, overlapping) if options.checked else {}
         self._heap_offsets, self._heap_bytes = heap_locals(program)
         self._static_shared = 0
-        self._guards = find_guards(program)
+        self._guards = Guards({}, [])
 
     def module(self, warp_size: int = 32) -> str:
-        if self._cooperative:
-            self._guards.outcomes.clear()
+        if not self._cooperative and not self.options.checked:
+            self._guards = find_guards(self.program)
         functions = [self._coroutine(warp_size) if self._cooperative else self._function()]
         if self._guards.outcomes:
             functions.append(self._guard_test())
@@ -122,7 +122,6 @@ class CpuWriter(Writer):
     def _writer_of(self, body: Body, parameters: list[Parameter]) -> CpuWriter:
         program = dataclasses.replace(self.program, body=body, parameters=parameters)
         writer = CpuWriter(program, Options(math=self.options.math), overlapping=True)
-        writer._guards.outcomes.clear()
         writer.globals = self.globals
         return writer
 
