@@ -11,7 +11,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not full"
 
-test-full: $(VENV)/.dev
+test-full: $(VENV)/.dev $(VENV)/.interop
 	$(BIN)/pytest -n auto -m full
 
 # mypy and import-linter cannot follow package-dir, so they check the package as a wheel lays it out.

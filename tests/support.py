@@ -32,3 +32,13 @@ def place(function, text):
     lines, first = inspect.getsourcelines(function)
     (line,) = (first + at for at, line in enumerate(lines) if text in line)
     return re.escape(f"{inspect.getsourcefile(inspect.unwrap(function))}:{line}")
+
+
+@fc.kernel
+def slow_fill(out, value):
+    """Takes milliseconds on a GPU, so that work which fails to wait for it gets there first."""
+    start = fc.clock()
+    while fc.thread_idx() == 0 and fc.clock() - start < 4_000_000:
+        pass
+    fc.barrier()
+    out[fc.global_idx()] = value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import linecache
+import math
 import operator
 import textwrap
 from collections.abc import Callable, Hashable
@@ -102,13 +103,16 @@ class Kernel:
     ) -> int:
         """How many blocks of this size one multiprocessor holds at once, for arguments like these."""
         device, variant, values = self._resolve(self._bind(args, kwargs), None)
-        x, y, z = geometry.as_dim3(block, "the block")
-        function = variant.loaded(device, variant.overlapping(values))
-        return device.resident_blocks(function, x * y * z, _byte_count(shared_bytes))
+        threads, shared_bytes = geometry.as_dim3(block, "the block"), _byte_count(shared_bytes)
+        overlapping = variant.overlapping(values)
+        all_shared = variant.compiled(overlapping)._shared_bytes + shared_bytes
+        geometry.check(device, (1, 1, 1), threads, device.limits.max_threads, all_shared)
+        return device.resident_blocks(variant.loaded(device, overlapping), math.prod(threads), shared_bytes)
 
     def with_options(self, **options: Any) -> Kernel:
         """The same function as a new kernel, with some of `fc.kernel`'s options changed."""
-        return Kernel(self._function, _options(self._options._replace(**options)))
+        current = {name: getattr(self._options, name) for name in kernel.__kwdefaults__ or ()}
+        return kernel(self._function, **current | options)
 
     def _launch(self, sizes: Sizes, /, *args: Any, **kwargs: Any) -> None:
         grid, block, stream, shared_bytes = sizes
@@ -261,6 +265,8 @@ def _options(options: Options) -> Options:
 
 
 def _byte_count(size: Any) -> int:
+    if not hasattr(size, "__index__"):
+        raise TypeError(f"dynamic shared bytes must be an int, not {size!r}")
     if operator.index(size) < 0:
         raise ValueError(f"dynamic shared bytes cannot be negative: {size}")
     return operator.index(size)
