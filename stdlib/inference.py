@@ -25,7 +25,7 @@ _known: dict[Hashable, tuple[list[tuple[Captures, Type]], History]] = {}
 def result_type(target: Target, function: Any, *arguments: Any) -> Type:
     """What `function` returns. An argument is a type, an array that stands for an element, or a `Uniform`."""
     examples = tuple(each if isinstance(each, Uniform) else _holder(each) for each in arguments)
-    leaves: list[Any] = [call]
+    leaves: list[Any] = [infer_type]
     named = ("function", function), ("examples", examples)
     signature = tuple((name, flatten(value, False, adopt, leaves)) for name, value in named)
     variants, history = _known.setdefault((signature, target, registry.generation), ([], {}))
@@ -61,7 +61,7 @@ def storable(type_: Type) -> Type:
     return tuple_of([storable(member) for member in type_.members]) if type_.cls is tuple else type_
 
 
-def call(function: Any, examples: Any) -> Any:
+def infer_type(function: Any, examples: Any) -> Any:
     return function(*(each.value if isinstance(each, Uniform) else each[()] for each in examples))
 
 

@@ -1,1 +1,28 @@
-"""The command line."""
+"""The `forgec` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from forgec.cli import cache, demo, devices, inspection
+from forgec.errors import CompileError, DeviceError, KernelError
+from forgec.version import VERSION
+
+# Each module has `describe(parser)`, which adds its options, and `run(options)`, which gives the exit status.
+_COMMANDS = {"demo": demo, "devices": devices, "inspect": inspection, "cache": cache}
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("forgec", description="A JIT compiler from typed Python to GPU code.")
+    parser.add_argument("--version", action="version", version=f"forgec {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = str(module.__doc__).splitlines()[0]
+        module.describe(commands.add_parser(name, help=summary, description=summary))
+    options = parser.parse_args(argv)
+    try:
+        return int(_COMMANDS[options.command].run(options))
+    except (CompileError, DeviceError, KernelError, OSError, TypeError, ValueError) as error:
+        print(f"forgec: {error}", file=sys.stderr)
+        return 1

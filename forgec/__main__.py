@@ -1,0 +1,5 @@
+import sys
+
+from forgec.cli import main
+
+sys.exit(main())
