@@ -39,7 +39,7 @@ def round_to_half(value: Any, dtype: Any) -> Any:
         # Adding a half leaves exactly a subnormal float16's bits, and the hardware rounds them.
         half = reinterpret(reinterpret(magnitude, np.float32) + 0.5, np.uint32) - 0x3F000000
     else:
-        half = min(_round_off(magnitude - _REBIAS, 13), 0x7C00)
+        half = min(_round_off(magnitude - _REBIAS, 13), np.uint32(0x7C00))
     return reinterpret(half | sign, dtype)
 
 

@@ -21,7 +21,7 @@ _SMALL_INT, _STATIC, _AGGREGATE = "small int", "static", "aggregate"
 
 def flatten(value: Any, const: bool, adopt: Callable[[Any], Any], leaves: list[Any]) -> Hashable:
     """Appends the leaves of one argument, and gives its signature."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls in BY_CLASS and not const:
         leaves.append(value)
         if cls is not int:
@@ -33,7 +33,7 @@ def flatten(value: Any, const: bool, adopt: Callable[[Any], Any], leaves: list[A
         if const:
             raise TypeError("an array cannot be a compile-time value")
         leaves.append(view)
-        return view.array_type  # type: ignore[no-any-return]
+        return view.array_type
     if cls is np.void and value.dtype.names:
         inner = (flatten(value[name], const, adopt, leaves) for name in value.dtype.names)
         owner = getattr((value.dtype.metadata or {}).get("forgec"), "cls", cls)

@@ -33,6 +33,10 @@ def result_type(name: str, x: Scalar, y: Scalar) -> Scalar:
     if name == "matmul" or name in _UNDEFINED.get(type_.kind, ()):
         mixed = x.is_integer and y.is_integer and name != "matmul"
         hint = "these meet at float64: convert one to the other's type" if mixed else None
+        if name != "matmul" and not mixed:
+            hint = (
+                "use `.real` or `.imag`" if type_.kind == "c" else "convert with `int(...)` or `fc.bitcast`"
+            )
         raise CompileError(f"`{SYMBOLS[name]}` does not apply to {x} and {y}", hint)
     if name == "truediv" and type_.is_integer:
         return FLOAT if type_.weak else FLOAT64
@@ -170,6 +174,5 @@ def _operate_on_host(name: str, type_: Scalar, x: Any, y: Any) -> Any:
     if name in ("lshift", "rshift") and y < 0:
         return -1 if name == "rshift" and x < 0 else 0
     growth = {"pow": y * (abs(x).bit_length() - 1), "lshift": y * (x != 0), "mul": x.bit_length()}
-    if growth.get(name, 0) > limits.INTEGER_BITS:
-        raise CompileError(f"this constant has over {limits.INTEGER_BITS} bits")
+    limits.check_bits(growth.get(name, 0))
     return function(x, y)

@@ -56,8 +56,8 @@ def index(b: Builder, array: ArrayView, key: Item) -> Place | ArrayView:
 def _advance(b: Builder, pointer: Value, terms: list[tuple[Value, Value]]) -> Value:
     """Adds each index times its stride.
 
-    Where a stride is a run-time value, the order is the one that takes a GPU fewest instructions: the column,
-    which neighbouring rows share; each row, as one multiply-add; and a constant, which the access itself adds.
+    Where a stride is a run-time value, the order is the one that takes a GPU fewest instructions: the
+    column, which neighbouring rows share; each row, as one multiply-add; and a constant, which costs nothing.
     """
     rows = [term for term in terms if not isinstance(term[1], Literal)]
     displacement = 0
@@ -138,7 +138,10 @@ def _one_key_per_axis(array: ArrayView, key: Item) -> tuple[list[Item], bool]:
     ellipses = [at for at, key in enumerate(keys) if isinstance(key, Static) and key.peek is Ellipsis]
     given = sum(not is_none(key) for key in keys) - len(ellipses)
     if given > len(array.shape):
-        raise CompileError(f"too many indices: {describe(array)} takes {len(array.shape)}, not {given}")
+        raise CompileError(
+            f"too many indices: {describe(array)} takes {len(array.shape)}, not {given}",
+            "index it once per axis, or `.reshape` it first",
+        )
     if len(ellipses) > 1:
         raise CompileError("an index can have only one `...`")
     at = ellipses[0] if ellipses else len(keys)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -65,8 +65,17 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
             return Partial(Static(dataclasses.replace), [value])
         if value.cls not in (tuple, np.void) and hasattr(value.cls, name):
             return _class_attribute(b, value, name)
-        known = [*value.names, *vars(value.cls)]
-    raise CompileError(f"{describe(value)} has no attribute `{name}`", suggest(name, known))
+        known = [*value.names, *(() if value.cls in (tuple, np.void) else vars(value.cls))]
+    raise CompileError(f"{describe(value)} has no attribute `{name}`", _advice(value, name, known))
+
+
+def _advice(value: Item, name: str, known: Iterable[str]) -> str | None:
+    if isinstance(value, ArrayView) and name in ("sum", "min", "max", "any", "all", "len", "length"):
+        return f"use the built-in `{name[:3]}(...)`"
+    if isinstance(value, ArrayView) and name in getattr(value.element, "names", ()):
+        return f"index the array first, as in `x[i].{name}`"
+    public = [] if isinstance(value, Static) else [word for word in known if not word.startswith("_")]
+    return suggest(name, known) or (f"it has {', '.join(dict.fromkeys(public))}" if public else None)
 
 
 def _host_attribute(b: Builder, owner: Static, name: str) -> Item:

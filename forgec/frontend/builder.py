@@ -14,7 +14,7 @@ from forgec.frontend.captures import Captures
 from forgec.frontend.emitter import Emitter
 from forgec.frontend.source import Source
 from forgec.frontend.unsupported import refuse_syntax
-from forgec.frontend.values import Conflict, Item, Static
+from forgec.frontend.values import Aggregate, Conflict, Item, Static
 from forgec.tree.nodes import Buffer, Jump, Message, Op, Parameter, Value
 from forgec.types.composites import Type
 from forgec.types.scalars import Scalar
@@ -27,6 +27,9 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # The operations whose place checked mode may have to report.
 _TRACED = ("load", "store", "atomic", "native")
+
+# The syntax that finds a value and makes none, so that its cost does not grow with the value.
+_LOOKUPS = (ast.Name, ast.Attribute)
 
 _handlers: dict[type, Callable[..., Any]] = {}
 
@@ -104,9 +107,10 @@ class Builder(Emitter):
         self.factors: dict[Item, tuple[Item, Item]] = {}  # of each product, for `fusion`
         self.numbers = itertools.count()
         self.loop_depth = 0  # of the run-time loops around this point, in all frames
-        self._steps = 0
+        self._steps_left = limits.STEPS * (limits.CHECKED_FACTOR if options.checked else 1)
 
     def emit(self, name: str, args: Sequence[Value], results: Sequence[Value], detail: Any = None) -> Op:
+        self.charge(1)
         op = super().emit(name, args, results, detail)
         if name == "asm" or (self.options.checked and name in _TRACED):
             op.trace = self.trace()
@@ -139,12 +143,17 @@ class Builder(Emitter):
     def visit(self, node: ast.AST, handler: Callable[..., Any] | None = None) -> Any:
         frame = self.frame
         outer, frame.node = frame.node, node
-        self._steps += 1
-        if self._steps > limits.STEPS:
-            raise limits.too_large()
+        self.charge(1)
         result = (handler or _handlers.get(type(node), refuse_syntax))(self, node)
+        if type(result) is Aggregate:
+            self.charge(0 if type(node) in _LOOKUPS else len(result.items))
         frame.node = outer
         return result
+
+    def charge(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise limits.too_large()
 
     def call(self, function: Callable[..., Any], *args: Item) -> Item:
         """Lowers a call to one of forgec's own functions."""

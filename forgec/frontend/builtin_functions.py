@@ -111,7 +111,8 @@ def _class_of(value: Item) -> type:
         return value.cls
     if isinstance(value, Static):
         return type(value.peek)
-    return {ArrayView: np.ndarray, Closure: type(_class_of)}.get(type(value), object)
+    classes: dict[type, type] = {ArrayView: np.ndarray, Closure: type(_class_of)}
+    return classes.get(type(value), object)
 
 
 @expands(type)

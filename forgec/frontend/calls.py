@@ -8,6 +8,7 @@ import functools
 import inspect
 import operator
 import sys
+from collections.abc import Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -24,16 +25,38 @@ from forgec.frontend.host import fold, read, trusted
 from forgec.frontend.source import in_library
 from forgec.frontend.subscripts import subscript
 from forgec.frontend.unsupported import suggest, user_code
-from forgec.frontend.values import Closure, Item, Partial, Static, constant, describe, is_static, pack
+from forgec.frontend.values import (
+    Aggregate,
+    ArrayView,
+    Closure,
+    Item,
+    Partial,
+    Static,
+    constant,
+    describe,
+    is_static,
+    pack,
+)
 from forgec.types.composites import Composite, field_names
 from forgec.types.scalars import BY_CLASS, Scalar
 
-_UNAVAILABLE = {
+_ALLOCATE = "use `fc.local_array` or `fc.shared_array`"
+_UNAVAILABLE: dict[Any, str] = {
     list: "use a tuple",
     dict: "use a NamedTuple",
     set: "use a tuple",
-    **dict.fromkeys((np.zeros, np.empty, np.ones, np.array), "use `fc.local_array` or `fc.shared_array`"),
+    map: "use a generator expression",
+    filter: "use a generator expression with an `if`",
+    np.zeros: _ALLOCATE,
+    np.empty: _ALLOCATE,
+    np.ones: _ALLOCATE,
+    np.array: _ALLOCATE,
+    np.sum: "use the built-in `sum(...)`",
+    np.min: "use the built-in `min(...)`",
+    np.max: "use the built-in `max(...)`",
 }
+_CALLABLE = "kernels call Python functions, `math`, `operator`, NumPy's ufuncs and forgec's intrinsics"
+_HOST_MODULES = ("forgec.runtime.", "forgec.backends.", "forgec.stdlib.creation")
 
 
 @lowers(ast.Call)
@@ -57,7 +80,10 @@ def apply(b: Builder, function: Item, args: list[Item], kwargs: dict[str, Item])
     if not isinstance(function, Static) or not (
         callable(function.peek) or isinstance(function.peek, Scalar | Composite)
     ):
-        raise CompileError(f"cannot call {describe(function)}")
+        hint = (
+            "index it with `[...]`" if isinstance(function, Aggregate | ArrayView) else "drop the parentheses"
+        )
+        raise CompileError(f"cannot call {describe(function)}", hint)
     host = function.peek
     if type(host).__hash__ is not None:
         folder = registry.folders.get(host)
@@ -124,16 +150,27 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
     host = function.peek
     module = str(getattr(host, "__module__", "")).partition(".")[0]
     if isinstance(host, FunctionType):
-        module = str(host.__globals__.get("__name__")).partition(".")[0]
+        module, file = str(host.__globals__.get("__name__")), host.__code__.co_filename
+        if module.startswith(_HOST_MODULES):
+            what = (
+                "launch kernels"
+                if host.__name__ == "_launch"
+                else f"call {host.__name__}, which runs on the host"
+            )
+            raise CompileError(
+                f"kernels cannot {what}", "do that before the launch, or call a plain function"
+            )
+        module = module.partition(".")[0]
         installed = module == "numpy" or (
-            module in sys.stdlib_module_names and sys.base_prefix in host.__code__.co_filename
+            module in sys.stdlib_module_names and file.startswith((sys.base_prefix, "<frozen"))
         )
         if not installed:
             return inline(b, function, args, kwargs)
     elif isinstance(host, Scalar | Composite) or (isinstance(host, type) and host in BY_CLASS):
+        type_ = BY_CLASS[host] if isinstance(host, type) else host
         if len(args) != 1 or kwargs:
-            raise CompileError(f"converting to {BY_CLASS.get(host, host)} takes one argument")
-        return convert(b, args[0], BY_CLASS.get(host, host), explicit=True)
+            raise CompileError(f"converting to {type_} takes one argument")
+        return convert(b, args[0], type_, explicit=True)
     elif isinstance(host, type) and (names := field_names(host)) is not None:
         return _new_struct(b, host, names, args, kwargs)
     elif isinstance(host, MethodType):
@@ -150,7 +187,7 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
         return apply(b, attribute(b, function, "__wrapped__"), args, kwargs)
     elif not isinstance(host, type) and isinstance(type(host).__call__, FunctionType):
         return apply(b, attribute(b, function, "__call__"), args, kwargs)
-    hint = _UNAVAILABLE.get(host) if type(host).__hash__ else None
+    hint = _UNAVAILABLE.get(host, _CALLABLE) if isinstance(host, Hashable) else _CALLABLE
     if isinstance(host, type) and module not in ("builtins", "numpy"):
         hint = "make it a typing.NamedTuple or a dataclass with frozen=True"
     raise CompileError(f"kernels cannot call {describe(function)}", hint)
@@ -177,7 +214,7 @@ def _call_getter(b: Builder, getter: Static, value: Item) -> Item:
 def _new_struct(
     b: Builder, cls: type, names: tuple[str, ...], args: list[Item], kwargs: dict[str, Item]
 ) -> Item:
-    maker: Any = cls.__init__ if dataclasses.is_dataclass(cls) else cls.__new__  # type: ignore[misc]
+    maker: Any = cls.__init__ if dataclasses.is_dataclass(cls) else cls.__new__
     if not maker.__code__.co_filename.startswith("<string"):
         raise CompileError(f"{cls.__name__} has a constructor of its own", "use a function that returns one")
     try:

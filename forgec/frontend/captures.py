@@ -53,7 +53,7 @@ def is_opaque(value: Any) -> bool:
 
 def exact_key(value: Any) -> Hashable:
     """Equal only for values that compile alike: 1 is not True, and 0.0 is not -0.0."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is int or cls is str or cls is bool or value is None:
         return cls, value
     if cls in BY_CLASS:
@@ -66,7 +66,7 @@ def exact_key(value: Any) -> Hashable:
 
 
 def loose_key(value: Any) -> Hashable:
-    cls = type(value)
+    cls: Any = type(value)
     if cls is FunctionType:
         # Equal code objects may come from different files.
         return (id(value.__code__), value.__code__) if is_opaque(value) else value

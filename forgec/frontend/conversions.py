@@ -22,6 +22,7 @@ from forgec.frontend.values import (
     Static,
     complex_number,
     describe,
+    is_none,
     number_type,
 )
 from forgec.tree.nodes import Literal, Value
@@ -35,7 +36,7 @@ def convert(b: Builder, item: Item, type_: Type, explicit: bool = False) -> Item
         return _convert_members(b, item, type_)
     source = number_type(item)
     if source is None:
-        raise CompileError(f"cannot convert {describe(item)} to {type_}")
+        raise CompileError(f"cannot convert {describe(item)} to {type_}", _why_no_number(item))
     if source.kind == "c" and type_.kind not in "cb":
         raise CompileError(f"cannot convert {source} to {type_}", "use `.real`, `.imag` or `abs`")
     if isinstance(item, Static):
@@ -74,7 +75,7 @@ def as_int(b: Builder, item: Item, role: str) -> Item:
     """An integer of any type as an `int`."""
     type_ = number_type(item)
     if type_ is None or type_.kind not in "iub":
-        hint = "use `//` to divide, or convert with `int(...)`" if type_ else None
+        hint = "use `//` to divide, or convert with `int(...)`" if type_ else _why_no_number(item)
         raise CompileError(f"{role} must be an integer, not {describe(item)}", hint)
     return convert(b, item, INT)
 
@@ -110,6 +111,18 @@ def widen(b: Builder, value: Value) -> Value:
 
 def is_half(type_: Scalar) -> bool:
     return type_.kind == "f" and type_.size == 2
+
+
+def _why_no_number(item: Item) -> str | None:
+    if isinstance(item, ArrayView):
+        return f"index every axis to get one element: this array has {len(item.shape)} left"
+    if isinstance(item, Aggregate):
+        return "take one of its items"
+    if is_none(item):
+        return "a function that reaches its end without `return` gives None"
+    if isinstance(item, Closure) or (isinstance(item, Static) and callable(item.peek)):
+        return "call it: the parentheses may be missing"
+    return None
 
 
 def _convert_real(b: Builder, value: Value, type_: Scalar) -> Value:

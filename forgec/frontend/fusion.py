@@ -43,7 +43,7 @@ def fuse(b: Builder, name: str, x: Item, y: Item, x_factors: Factors, y_factors:
 
 @functools.cache
 def _host_fma(type_: Scalar) -> Any:
-    return lambda *operands: host_converter(type_)(_fma(*map(float, operands), to_odd=type_.size < 8))
+    return lambda x, y, z: host_converter(type_)(_fma(float(x), float(y), float(z), to_odd=type_.size < 8))
 
 
 def _fma(x: float, y: float, z: float, to_odd: bool) -> float:

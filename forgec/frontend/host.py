@@ -118,7 +118,7 @@ def _track(
         return trusted(value)
     capture.loose = True
     names = field_names(type(value))  # type: ignore[arg-type]
-    getters = map(operator.attrgetter, names) if names else map(operator.itemgetter, range(len(items)))
+    getters: Any = map(operator.attrgetter, names) if names else map(operator.itemgetter, range(len(items)))
     steps = enumerate(zip(items, getters, strict=True))
     return _aggregate(value, (_track(b, item, get, [capture], index) for index, (item, get) in steps))
 

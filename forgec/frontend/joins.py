@@ -52,6 +52,7 @@ def merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
 
 
 def _merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
+    b.charge(1)
     items = [item for item, _ in arrivals if item is not None]
     first = items[0]
     for item in items:

@@ -91,7 +91,7 @@ def llvm_atomic(
 @macro
 def device_word(b: Builder, name: Item, type_: Item = NONE) -> Item:
     """A number, or without a type a pointer, that the device passes to every launch that asks for it."""
-    return parameter(b, None, name.value, Space.GLOBAL if is_none(type_) else as_type(type_))
+    return parameter(b, None, name.value, Space.GLOBAL if is_none(type_) else _real(as_type(type_), type_))
 
 
 @macro
@@ -140,7 +140,7 @@ def address_of(b: Builder, pointer: Value) -> Item:
 @macro
 def space_of(b: Builder, value: Item) -> Item:
     """The name of the memory that an array or a pointer is in: global, shared, local or constant."""
-    return Static(getattr(value, "pointer", value).type.value)
+    return Static((value.pointer if isinstance(value, ArrayView) else value).type.value)
 
 
 @macro

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 from forgec.errors import CompileError
-from forgec.frontend import hooks, memory
+from forgec.frontend import hooks, limits, memory
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conditions import condition
 from forgec.frontend.conversions import lower
@@ -33,6 +34,7 @@ def _f_string(b: Builder, node: ast.JoinedStr) -> Item:
             parts += as_text(item, conversion, spec).parts
         else:
             parts += as_text(b.evaluate(piece)).parts
+    limits.check_text(sum(len(part) if isinstance(part, str) else 1 for part in parts))
     return Static("".join(parts)) if all(isinstance(part, str) for part in parts) else Text(tuple(parts))
 
 
@@ -41,7 +43,8 @@ def as_text(item: Item, conversion: str = "", spec: str = "") -> Text:
         if conversion or spec:
             raise CompileError("an f-string with run-time values cannot be formatted again")
         return item
-    example = constant(item, "text") if is_static(item) else getattr(type_of(item), "cls", None)
+    limits.check_text(max(map(float, re.findall(r"\d+", spec)), default=0))
+    example: Any = constant(item, "text") if is_static(item) else getattr(type_of(item), "cls", None)
     with user_code(f"formatting {describe(item)}"):
         if is_static(item):
             return Text((format(CONVERSIONS[conversion](example), spec),))
@@ -89,8 +92,8 @@ def with_failure_exit(b: Builder, body: Body) -> Body:
     for jump in jumps:
         jump.target = block
         jump.args += [Literal(UINT64, 0)] * (count - len(jump.args))
-    b.body = whole = [block]
-    b.facts = {}
+    whole: Body = [block]
+    b.body, b.facts = whole, {}
     b.call(hooks.report_failure, block.values[0], pack(block.values[1:]))
     stop_thread(b)
     return whole

@@ -10,7 +10,7 @@ from forgec.errors import CompileError
 from forgec.frontend.builder import Builder, DeadEnd, Frame, lowers
 from forgec.frontend.host import read, trusted
 from forgec.frontend.paths import stop_thread
-from forgec.frontend.unsupported import suggest
+from forgec.frontend.unsupported import suggest_name
 from forgec.frontend.values import Item
 
 
@@ -34,8 +34,13 @@ def _name(b: Builder, node: ast.Name) -> Item:
             return trusted(_global(function, name))
         return read(b, ("global", name), lambda function: _global(function, name), owner)
     except (KeyError, ValueError):
-        known = [*b.frame.locals, *function.__globals__, *function.__builtins__]
-        raise CompileError(f"`{name}` is not defined", suggest(name, known)) from None
+        known = [
+            *b.frame.locals,
+            *function.__code__.co_freevars,
+            *function.__globals__,
+            *function.__builtins__,
+        ]
+        raise CompileError(f"`{name}` is not defined", suggest_name(name, known)) from None
 
 
 def _global(function: FunctionType, name: str) -> Any:

@@ -51,6 +51,7 @@ def binary(b: Builder, name: str, x: Item, y: Item, in_place: bool = False) -> I
             limits.check_unroll(max(len(items), 1) * int(count))
             return pack(items * max(int(count), 0))
     if name == "add" and _is_string(x) and _is_string(y):
+        limits.check_text(len(x.peek) + len(y.peek))
         return fold(b, operator.add, x, y)
     if name == "or" and all(isinstance(item, Static) and not number_type(item) for item in (x, y)):
         return _on_host(b, operator.or_, x, y)
@@ -79,6 +80,7 @@ def logical_not(b: Builder, x: Item) -> Item:
 
 
 def compare(b: Builder, name: str, x: Item, y: Item) -> Item:
+    b.charge(1)
     if number_type(x) and number_type(y):
         return comparisons.compare(b, name, x, y)
     mirrored = comparisons.MIRRORED[name]

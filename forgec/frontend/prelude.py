@@ -19,7 +19,7 @@ def wide_range_length(start: int, stop: int, step: int) -> int:
     """For ends whose distance may not fit an `int`."""
     low, high = (start, stop) if step > 0 else (stop, start)
     steps = (np.uint64(np.int64(high)) - np.uint64(np.int64(low)) - 1) // np.uint64(abs(step))
-    return int(min(steps, _LARGEST - 1)) + 1 if low < high else 0
+    return int(np.minimum(steps, _LARGEST - 1)) + 1 if low < high else 0
 
 
 def range_contains(x: Any, start: int, stop: int, step: int) -> bool:

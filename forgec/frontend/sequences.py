@@ -144,7 +144,7 @@ def _range(b: Builder, first: Item, stop: Item = None, step: Item = ONE, /) -> S
         wide = False
         if isinstance(start, Value) or isinstance(stop, Value):
             low, high = bounds.hull(*(b.bounds(lower(b, end, INT)) for end in (start, stop)))
-            # The distance that matters runs from the start, so one that is not negative cannot overflow upwards.
+            # Upwards from a start that is not negative, every distance fits.
             upwards = b.bounds(lower(b, step, INT))[0] > 0 and b.bounds(lower(b, start, INT))[0] >= 0
             wide = high - low > INT.limits[1] and not upwards
         return b.call(prelude.wide_range_length if wide else prelude.range_length, start, stop, step)

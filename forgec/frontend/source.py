@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import inspect
 import linecache
 import os
 import re
@@ -79,7 +80,7 @@ class File:
         return any(_meaning(peer, skipped) == _meaning(code, skipped) for peer in peers)
 
     def hides_an_edit(self, node: Definition) -> bool:
-        """A variable's annotation leaves no trace in the bytecode, so an edit to it shows only in the dates."""
+        """A variable's annotation is not in the bytecode, so an edit to it shows only in the dates."""
         return self.edited and any(isinstance(inner, ast.AnnAssign) for inner in ast.walk(node))
 
     def mangle(self, node: Definition) -> None:
@@ -180,7 +181,7 @@ def _search(function: FunctionType) -> Source | None:
 def _missing(function: FunctionType) -> CompileError:
     code = function.__code__
     where = f"{function.__name__} ({code.co_filename}:{code.co_firstlineno})"
-    if "COROUTINE" in dis.pretty_flags(code.co_flags) or "ASYNC" in dis.pretty_flags(code.co_flags):  # type: ignore[attr-defined]
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return CompileError(f"{where} is an async function", "use a plain def")
     if any(version.text for version in _versions[code.co_filename]):
         return CompileError(f"the source of {where} changed after it was imported", "reload the module")

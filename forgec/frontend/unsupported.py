@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -28,6 +29,16 @@ _ADVICE: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.AsyncFunctionDef, ast.Await): ("`async`", "use a plain def"),
     (ast.Starred,): ("`*` in this position", "put it in a tuple or a call"),
     (ast.Slice,): ("slices outside subscripts", "slice an array or a tuple directly"),
+}
+
+# What those who come from CUDA C++ and numba-cuda reach for.
+_CUDA_NAMES = {
+    "threadIdx": "`fc.thread_idx(axis)`",
+    "blockIdx": "`fc.block_idx(axis)`",
+    "blockDim": "`fc.block_dim(axis)`",
+    "gridDim": "`fc.grid_dim(axis)`",
+    "__syncthreads": "`fc.barrier()`",
+    "cuda": "forgec's intrinsics, such as `fc.global_idx()`",
 }
 
 
@@ -57,5 +68,17 @@ def user_code(subject: str) -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str | None:
-    close = difflib.get_close_matches(name, [word for word in known if not word.startswith("__")], n=1)
+    close = difflib.get_close_matches(
+        name, [word for word in known if not word.startswith("__")], n=1, cutoff=0.7
+    )
     return f"did you mean `{close[0]}`?" if close else None
+
+
+def suggest_name(name: str, known: Iterable[str]) -> str:
+    """Advice on a name that is not defined."""
+    if name in _CUDA_NAMES:
+        return f"use {_CUDA_NAMES[name]}"
+    for prefix, module in (("math", "math"), ("fc", "forgec"), ("np", "numpy")):
+        if name in vars(importlib.import_module(module)):
+            return f"did you mean `{prefix}.{name}`?"
+    return suggest(name, known) or "pass it as an argument, or define it before the launch"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from forgec.errors import CompileError
+from forgec.frontend import limits
 from forgec.frontend.unsupported import user_code
 from forgec.tree.nodes import Buffer, Value
 from forgec.types.composites import Type, c_layout
@@ -52,6 +53,11 @@ class Aggregate:
     cls: Any
     names: tuple[str, ...]
     items: tuple[Item, ...]
+    weight: int = field(init=False)  # counts nested items too, since walking it will
+
+    def __post_init__(self) -> None:
+        self.weight = len(self.items) + sum([item.weight for item in self.items if type(item) is Aggregate])
+        limits.check_numbers(self.weight)
 
     @property
     def is_tuple(self) -> bool:
@@ -133,6 +139,7 @@ class Conflict:
 Item: TypeAlias = Any  # a Value, or an instance of one of the classes above
 
 NONE = Static(None)
+_MOST_DESCRIBED = 16
 
 
 def pack(items: Iterable[Item]) -> Aggregate:
@@ -203,7 +210,10 @@ def describe(item: Item) -> str:
         case Partial():
             return describe(item.function)
         case Aggregate() if item.cls is tuple:
-            return f"tuple[{', '.join(map(describe, item.items))}]"
+            shown = (
+                map(describe, item.items) if item.weight <= _MOST_DESCRIBED else [f"{len(item.items)} items"]
+            )
+            return f"tuple[{', '.join(shown)}]"
         case Aggregate():
             return f"record({', '.join(item.names)})" if item.cls is np.void else item.cls.__name__
         case ArrayView():

@@ -113,7 +113,7 @@ def _modular_product(x: Any, y: Any, size: Any) -> Any:
 
 
 def _inverse(x: Any, size: Any) -> Any:
-    """Euclid's algorithm. The coefficients alternate in sign, so their magnitudes suffice. 0 if none exists."""
+    """Euclid's algorithm, or 0 if there is none. The coefficients alternate in sign, so sizes suffice."""
     a, b, previous, current, negative = size, x, np.uint64(0), np.uint64(1), True
     while b:
         previous, current, negative = current, previous + a // b * current, not negative

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from forgec.errors import CompileError
-from forgec.frontend import operators
+from forgec.frontend import limits, operators
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, host_converter, lower, widen
 from forgec.frontend.host import fold
@@ -116,8 +116,8 @@ for _name in f"{_SHARED} phase".split():
     _plain(getattr(cmath, _name), 1)
 for _function in (math.log, cmath.log):
     _logarithm(_function)
-for _function in (math.floor, math.ceil, math.trunc):
-    _to_integer(_function)
+for _name in ("floor", "ceil", "trunc"):
+    _to_integer(getattr(math, _name))
 
 
 @macro
@@ -236,9 +236,20 @@ def _comb(n: Any, k: Any, /) -> int:
     return integers.comb(int(n), int(k))
 
 
-# These stay exact on constants, however large.
-folders.update({f: f for f in (math.gcd, math.lcm, math.isqrt, math.comb)})
-folders.update({f: f for f in (math.perm, math.factorial)})
+def _within_limits(function: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(function)
+    def call(n: int, *k: int) -> int:
+        chosen = k[0] if k and k[0] is not None else n
+        # Each factor doubles the result at least.
+        limits.check_bits(min(chosen, n - chosen) if function is math.comb else chosen * (chosen <= n))
+        return function(n, *k)
+
+    return call
+
+
+# These stay exact on constants.
+folders.update({f: f for f in (math.gcd, math.lcm, math.isqrt)})
+folders.update({f: _within_limits(f) for f in (math.comb, math.perm, math.factorial)})
 
 
 @override(cmath.polar)

@@ -63,9 +63,10 @@ def _functions(module, prefix):
 
 
 _COMMON = (
-    "len range min max sum abs round pow divmod int float complex bool isinstance tuple zip enumerate reversed "
-    "any all type getattr print ord str np.float32 np.uint8 np.int64 np.uint64 np.complex64 bfloat16 Point Box "
-    "helper partial boxed fc.unroll fc.local_array fc.shared_array fc.typeof v.view m.reshape origin._replace g"
+    "len range min max sum abs round pow divmod int float complex bool isinstance tuple zip enumerate "
+    "reversed any all type getattr print ord str np.float32 np.uint8 np.int64 np.uint64 np.complex64 "
+    "bfloat16 Point Box helper partial boxed fc.unroll fc.local_array fc.shared_array fc.typeof v.view "
+    "m.reshape origin._replace g"
 ).split()
 _RARE = [
     *(name for name in _functions(builtins, "") if name.islower()),
@@ -79,8 +80,9 @@ _RARE = [
 ]
 _NUMBERS = "n n f a b z v[n] m[0,n] 0 1 2 -1 2.5 True np.uint64(n)".split()
 _OTHERS = (
-    "v v m s s[0] t t g () None ... 'x' b'x' 1j 1e400 2**70 -2**63 origin boxed touchy table mixed listed mapping "
-    "span record Point Box Colour.x np.float32 int np math helper unknown Point(f) Box(n) range(n) NotImplemented"
+    "v v m s s[0] t t g () None ... 'x' b'x' 1j 1e400 2**70 -2**63 origin boxed touchy table mixed "
+    "listed mapping span record Point Box Colour.x np.float32 int np math helper unknown Point(f) Box(n) "
+    "range(n) NotImplemented"
 ).split()
 _ATTRIBUTES = (
     "x y shape size ndim dtype T real imag double view reshape conjugate _fields __class__ nope".split()
@@ -157,6 +159,6 @@ class _Writer:
 
 
 def kernel_text(seed):
-    """The definition of `kernel`, to follow the preamble. Python may still refuse it, as for a stray `break`."""
+    """The definition of `kernel`, to follow the preamble. Python may refuse it, as for a stray `break`."""
     body = "\n".join(_Writer(seed).block(3, "    "))
     return f"def kernel({PARAMETERS}):\n    a, b, g = n, f, helper\n{body}\n"

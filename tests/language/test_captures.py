@@ -123,7 +123,7 @@ def test_cells_attributes_defaults_and_helpers(device):
     seen.append(result(kernel))
     pair = (0, 0, 2)
     seen.append(result(kernel))
-    helper = lambda: 6  # noqa: E731
+    helper = lambda: 6  # noqa: E731, F811
     assert [*seen, result(kernel)] == list(range(6, 17))
 
 

@@ -85,8 +85,8 @@ def named(module, names):
 
 UNARY = named(
     math,
-    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
-    "erf erfc gamma degrees radians fabs ulp isnan isinf isfinite modf frexp",
+    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh "
+    "atanh erf erfc gamma degrees radians fabs ulp isnan isinf isfinite modf frexp",
 )
 BINARY = named(math, "atan2 copysign fmod remainder pow hypot nextafter log isclose")
 

@@ -23,8 +23,9 @@ from scalars import (
 i32, u32, f32 = np.int32, np.uint32, np.float32
 REALS = (*INTEGERS, np.float16, np.float32, np.float64, int, float)
 USUAL = {(cls, cls) for cls in REALS} | {
-    (np.int8, np.uint8), (i32, u32), (np.int64, np.uint64), (np.uint64, np.int8), (np.uint8, int), (int, np.uint64),
-    (f32, int), (float, f32), (np.float16, float), (i32, f32), (i32, float), (np.float16, np.int16),
+    (np.int8, np.uint8), (i32, u32), (np.int64, np.uint64), (np.uint64, np.int8), (np.uint8, int),
+    (int, np.uint64), (f32, int), (float, f32),
+    (np.float16, float), (i32, f32), (i32, float), (np.float16, np.int16),
 }  # fmt: skip
 PAIRS = [
     pytest.param(*pair, marks=[] if pair in USUAL else [pytest.mark.full])

@@ -165,8 +165,8 @@ shell = InteractiveShell.instance()
 for cell in (
     "import numpy as np, forgec as fc; import math; out = fc.zeros(1, int)",
     "def helper(): return 1",
-    "%time pass\\n@fc.kernel\\ndef k(out):\\n    out[0] = helper() + math.floor(np.sqrt(out.size))\\nk[1, 1](out)",
-    "assert out.item() == 2",
+    "%time pass\\n@fc.kernel\\ndef k(out):\\n    out[0] = helper() + math.floor(np.sqrt(out.size))",
+    "k[1, 1](out); assert out.item() == 2",
     "helper = lambda: 5\\nk[1, 1](out)\\nassert out.item() == 6",
     "import math\\n@fc.kernel\\ndef k(out):\\n    out[0] = math.floor(7.5)\\nk[1, 1](out)",
     "assert out.item() == 7",

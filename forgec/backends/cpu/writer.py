@@ -19,6 +19,8 @@ from forgec.types.composites import round_up
 
 # Local arrays past this go to the heap: nobody knows how much stack the launching thread has left.
 _STACK_BYTES = 16 * 1024
+# A longer thread gains little inside the loop over threads, and LLVM's loop passes are quadratic in it.
+_MOST_INLINED = 1000
 
 
 def is_cooperative(program: Program) -> bool:
@@ -131,7 +133,8 @@ class CpuWriter(Writer):
         return f"{header} {{\n{body}\nfinished:\n  ret i1 false\n}}"
 
     def _function(self) -> str:
-        header = f"define internal void @thread({frames.thread_signature(self)}) alwaysinline"
+        inlining = "noinline" if sum(1 for _ in self.program.ops()) > _MOST_INLINED else "alwaysinline"
+        header = f"define internal void @thread({frames.thread_signature(self)}) {inlining}"
         return f"{header} {{\n{self.function_body()}\nfinished:\n  ret void\n}}"
 
     def _coroutine(self, warp_size: int) -> str:
