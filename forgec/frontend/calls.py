@@ -151,7 +151,7 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
     module = str(getattr(host, "__module__", "")).partition(".")[0]
     if isinstance(host, FunctionType):
         module, file = str(host.__globals__.get("__name__")), host.__code__.co_filename
-        if module.startswith(_HOST_MODULES):
+        if module.startswith(_HOST_MODULES) and not b.frame.source.in_library:
             what = (
                 "launch kernels"
                 if host.__name__ == "_launch"

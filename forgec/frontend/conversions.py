@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,9 @@ def truth(b: Builder, item: Item) -> Item:
     if isinstance(item, Aggregate):
         if isinstance(item.cls, Scalar):
             return b.arithmetic("or", *(lower(b, part, BOOL) for part in item.items))
-        if "__bool__" in dir(item.cls) and item.cls is not np.void:
-            return truth(b, b.call_method(item, "__bool__"))
+        for name in ("__bool__", "__len__"):
+            if isinstance(getattr(item.cls, name, None), FunctionType):
+                return truth(b, b.call_method(item, name))
         return Static(bool(item.items) or not item.is_tuple)
     if isinstance(item, Closure):
         return Static(True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from types import FunctionType
 from typing import Any
 
 from forgec.errors import CompileError
@@ -43,7 +42,7 @@ def _name(b: Builder, node: ast.Name) -> Item:
         raise CompileError(f"`{name}` is not defined", suggest_name(name, known)) from None
 
 
-def _global(function: FunctionType, name: str) -> Any:
+def _global(function: Any, name: str) -> Any:
     scope = function.__globals__
     return scope[name] if name in scope else function.__builtins__[name]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from types import FunctionType
@@ -91,7 +92,7 @@ def compare(b: Builder, name: str, x: Item, y: Item) -> Item:
     if isinstance(x, Aggregate) and isinstance(y, Aggregate) and not (number_type(x) or number_type(y)):
         ordered = getattr(getattr(x.cls, "__dataclass_params__", None), "order", False)
         if (x.is_tuple and y.is_tuple) or (x.cls is y.cls and (name == "eq" or ordered)):
-            return _compare_items(b, name, x.items, y.items)
+            return _compare_items(b, name, _compared(x), _compared(y))
     if isinstance(x, Static) and isinstance(y, Static):
         return _on_host(b, getattr(operator, name), x, y)
     if name == "eq" and not any(isinstance(item, ArrayView | Text) for item in (x, y)):
@@ -141,6 +142,18 @@ def _special_method(b: Builder, attempts: list[Any]) -> Item | None:
             if not (isinstance(result, Static) and result.peek is NotImplemented):
                 return result
     return None
+
+
+def _compared(value: Aggregate) -> tuple[Item, ...]:
+    """The items that a generated comparison looks at."""
+    if not dataclasses.is_dataclass(value.cls):
+        return value.items
+    if value.cls.__eq__ is object.__eq__:
+        raise CompileError(
+            f"{describe(value)} compares by identity, and structs have none", "drop `eq=False`"
+        )
+    fields = dataclasses.fields(value.cls)
+    return tuple(item for item, field in zip(value.items, fields, strict=True) if field.compare)
 
 
 def _compare_items(b: Builder, name: str, xs: tuple[Item, ...], ys: tuple[Item, ...]) -> Item:

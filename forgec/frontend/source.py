@@ -55,7 +55,7 @@ class File:
     def definition(self, code: CodeType) -> Definition | None:
         """The innermost definition that starts where `code` does and holds all its instructions."""
         spans = [(p[0], p[2]) for p in code.co_positions() if p[0] and p[2] is not None and p[3]]
-        found: Definition | None = None
+        found: list[ast.Lambda] = []
         for node in _nodes_on_line(self._module, code.co_firstlineno):
             if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
                 if _first_line(node) == code.co_firstlineno:
@@ -64,8 +64,11 @@ class File:
                 body = node.body
                 start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
                 if node.lineno == code.co_firstlineno and all(start <= span < end for span in spans):
-                    found = node
-        return found
+                    found.append(node)
+        if not spans and len(found) > 1:
+            # Python may keep no columns, as 3.12 does for a lambda that returns a constant.
+            found = [node for node in found if _outline(_compiled_alone(node)) == _outline(code)]
+        return found[-1] if found else None
 
     def compiles_to(self, code: CodeType, node: Definition) -> bool:
         peers = [
@@ -206,6 +209,14 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
     for item in code.co_consts:
         if isinstance(item, CodeType):
             yield from _nested_code(item)
+
+
+def _compiled_alone(node: ast.Lambda) -> CodeType:
+    return list(_nested_code(compile(ast.Expression(node), "", "eval", dont_inherit=True)))[-1]
+
+
+def _outline(code: CodeType) -> tuple[object, ...]:
+    return code.co_code, repr(code.co_consts), code.co_names, code.co_varnames
 
 
 def _meaning(code: CodeType, skipped_lines: set[int]) -> set[object]:

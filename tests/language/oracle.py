@@ -63,6 +63,7 @@ def load(text, name):
     }
     namespace = {
         "np": types.SimpleNamespace(**casts),
+        "fc": types.SimpleNamespace(local_array=lambda shape, _: np.zeros(shape, np.int64)),
         "int": functools.partial(cast, int),
         "abs": lambda value: _wrapped(abs(value)),
         "operate": operate,

@@ -56,6 +56,7 @@ class Program:
         self._helpers = []
         self._numbers = itertools.count()
         body = [f"{', '.join(self._variables)} = {', '.join(self._inputs)}"]
+        body += ["table = fc.local_array((3, 5), np.int64)", "table[:, :] = a0"]
         for _ in range(2):
             body += self._helper()
         body += [*self._block(3, 6), self._return()]
@@ -85,7 +86,19 @@ class Program:
         return f"{prefix}{next(self._numbers)}"
 
     def _return(self):
-        return f"return ({', '.join(self._variables)})"
+        return f"return ({', '.join(self._variables)}, sum(v for row in table for v in row[::-1]))"
+
+    def _element(self):
+        """An element of the table, through a view whose strides may be run-time values."""
+        step = self._pick("1", "-1", "-2", f"({self._small()}) | 1")
+        view = self._pick("table", "table.T", f"table[:, ::{step}]", f"table[::{step}, 1:]")
+        row, column = (
+            f"({self._value(int, 1)}) % (2 * {view}.shape[{axis}]) - {view}.shape[{axis}]" for axis in (0, 1)
+        )
+        if self._chance(0.4):
+            view, column = "table[::a1 % 2 * 2 - 1]", f"{self._value(int, 1)} % 3 {self._pick('+ 2', '- 3')}"
+            row = f"{self._value(int, 1)} % 3"
+        return f"{view}[{row}, {column}]"
 
     def _helper(self):
         """A closure over the variables, with an early return."""
@@ -107,6 +120,8 @@ class Program:
         if self._chance(0.2 if in_loop else 0.03):
             leave = self._pick("break", "continue") if in_loop and self._chance(0.9) else self._return()
             return [f"if {self._condition(1)}:", f"    {leave}"]
+        if self._chance(0.15):
+            return [f"{self._element()} = {self._value(int, 2)}"]
         (name, cls), (other, other_cls) = self._random.sample(list(self._variables.items()), 2)
         if self._chance(0.15):
             return [f"{name}, {other} = {self._value(cls, 2)}, {self._value(other_cls, 2)}"]
@@ -216,6 +231,8 @@ class Program:
     def _cast(self, cls, depth):
         if cls is bfloat16:
             return f"bfloat16({self._value(np.float32, depth)})"
+        if depth and self._chance(0.1):
+            return f"{_spell(cls)}({self._element()})"
         if depth and self._chance(0.15):
             return f"{_spell(cls)}({self._condition(depth - 1)})"
         source = self._value(self._pick(*self.types), depth) if depth else self._pick(*self._inputs)

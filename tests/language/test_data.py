@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from scalars import once, same
+from scalars import assert_agrees, once, same
 from support import run
 
 import forgec as fc
@@ -176,6 +176,19 @@ def test_methods_properties_and_operators(device):
 
     expected = f32(7), f32(8), f32(113), True, True, (f32(3), f32(1)), (f32(16), f32(14)), f32(7)
     assert same(once(function, 3), expected)
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Run:
+    length: int
+    label: int = dataclasses.field(compare=False)
+
+    def __len__(self):
+        return self.length
+
+
+def test_truth_and_comparison_follow_the_class(device):
+    assert_agrees(lambda n: (bool(Run(n, 1)), Run(n, 1) == Run(1, 2), Run(n, 1) < Run(1, 2)), [0, 1, 2])
 
 
 def test_a_constructor_converts(device):

@@ -144,7 +144,8 @@ def test_nested_unrolling_counts_towards_the_size(monkeypatch):
 
 @pytest.mark.parametrize("target", ["sm_90", "cpu"])
 def test_a_long_kernel_compiles(target):
-    part = "a{0} = fc.local_array(4, np.float32)\nfor i in range(4): a{0}[i] = x[i]\nif x[n] > {0}: x[0] = a{0}[n]"
+    part = "a{0} = fc.local_array(4, np.float32)\nfor i in range(4): a{0}[i] = x[i]\n"
+    part += "if x[n] > {0}: x[0] = a{0}[n]"
     assert lower("\n".join(map(part.format, range(100))), target).asm
 
 
