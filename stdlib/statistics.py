@@ -11,13 +11,14 @@ import numpy as np
 from forgec.intrinsics import typeof
 from forgec.runtime.views import View
 from forgec.stdlib import arguments, layout
-from forgec.stdlib.accumulators import Through, accumulation, is_half, widened
+from forgec.stdlib.accumulators import Accumulation, Through, accumulation, is_half, widened
+from forgec.stdlib.operands import Input, together
 from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.reduction.planning import plan_reduction, reduce
 from forgec.stdlib.scanning.planning import scan
-from forgec.types.composites import Type
+from forgec.types.composites import Type, tuple_of
 from forgec.types.dtypes import element_type
-from forgec.types.scalars import FLOAT32, FLOAT64, Scalar
+from forgec.types.scalars import FLOAT32, FLOAT64, INT64, Scalar
 
 _reduce = reduce.planner
 
@@ -73,13 +74,13 @@ def all(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = 
 @Primitive
 def argmin(plan: Plan, x: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """As `np.argmin`: the index of the first least element, or of the first NaN."""
-    return _locate(plan, x, _first_least, axis, out, keepdims, "argmin")
+    return _locate(plan, x, operator.le, axis, out, keepdims, "argmin")
 
 
 @Primitive
 def argmax(plan: Plan, x: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """As `np.argmax`: the index of the first greatest element, or of the first NaN."""
-    return _locate(plan, x, _first_greatest, axis, out, keepdims, "argmax")
+    return _locate(plan, x, operator.ge, axis, out, keepdims, "argmax")
 
 
 @Primitive
@@ -153,33 +154,45 @@ def _square(value: Any) -> Any:
     return (value * value.conjugate()).real
 
 
-def _first_least(a: Any, b: Any) -> Any:
-    return a if (a[0] <= b[0]) | (a[0] != a[0]) else b
+class _Search(NamedTuple):
+    """The fold of values and their indices that finds the first best one, or the first NaN."""
+
+    operator: Any  # whether one value is at least as good as another
+    type: Any
+
+    def lift(self, element: Any) -> Any:
+        return element
+
+    def absorb(self, best: Any, element: Any) -> Any:
+        """A thread meets its elements in order, so a tie needs no look at the indices."""
+        return best if self._holds(best[0], element[0]) else element
+
+    def op(self, a: Any, b: Any) -> Any:
+        return self.absorb(a, b) if a[1] < b[1] else self.absorb(b, a)
+
+    def _holds(self, earlier: Any, later: Any) -> bool:
+        return (earlier != earlier) | (self.operator(_key(earlier), _key(later)) & (later == later))
 
 
-def _first_greatest(a: Any, b: Any) -> Any:
-    return a if (a[0] >= b[0]) | (a[0] != a[0]) else b
+def _key(value: Any) -> Any:
+    return (value.real, value.imag) if isinstance(value, np.complexfloating) else value
 
 
-def _second(pair: Any) -> Any:
-    return pair[1]
-
-
-def _comparable(value: Any, index: Any) -> Any:
-    """NumPy orders complex numbers by their real parts first, and a NaN in either part makes one a NaN."""
-    if isinstance(value, np.complexfloating):
-        return (value.real if value == value else math.nan, value.imag), index
-    return value, index
-
-
-def _locate(plan: Plan, x: Any, op: Any, axis: Any, out: Any, keepdims: bool, name: str) -> Any:
+def _locate(plan: Plan, x: Any, beats: Any, axis: Any, out: Any, keepdims: bool, name: str) -> Any:
     _refuse_empty(x, axis if axis is None else operator.index(axis), name)
-    shape = _array(x).shape
-    axes = arguments.as_axes(axis, len(shape))
-    positions = arguments.Indices(tuple(length if at in axes else 1 for at, length in enumerate(shape)))
-    return _reduce(
-        plan, (x, positions), op, map=_comparable, finish=_second, axis=axis, keepdims=keepdims, out=out
-    )
+    x = _array(x)
+    axes = arguments.as_axes(axis, len(x.shape))
+    positions = arguments.Indices(tuple(length if at in axes else 1 for at, length in enumerate(x.shape)))
+    operand = Input((x, *arguments.as_input(positions, "x").sources), together)
+    # A reduction that commutes may follow several axes in memory's order, which `absorb` cannot allow.
+    commutes = len(axes) == 1 or layout.is_contiguous(x)
+    fold = _Search(beats, tuple_of([x.array_type.element, INT64]))
+    how = Accumulation(fold, None, _index, INT64, commutes)
+    return plan_reduction(plan, operand, how, x.shape, axes, out, keepdims)
+
+
+def _index(best: Any) -> Any:
+    return best[1]
 
 
 def _array(x: Any) -> View:

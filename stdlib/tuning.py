@@ -23,10 +23,12 @@ class ReduceSizes(NamedTuple):
     ordered_bytes: int  # the same when `op` may not commute, and lanes must meet after every step
     loads: int  # vectors that a thread asks for before it uses any
     rows: int  # that a thread follows together, so that they share what is broadcast
-    threads_per_sm: int  # rows are cut up until the grid has this many
-    most_steps: int  # and until no thread takes more than this many
-    fan_in: int  # but only while each thread of a row's last block has at most this many parts to read
-    min_blocks: int | None = None  # on a multiprocessor, for numbers: it bounds the registers
+    abreast: int  # strips that neighbouring threads take, where rows lie side by side
+    threads_per_sm: int  # that run at once: a wave
+    wave_steps: int  # a single wave does all the work if that takes a thread no more steps than this
+    most_steps: int  # otherwise, rows are cut up until a thread takes about this many
+    fan_in: int  # the most blocks' totals that one thread collects
+    polls: bool  # whether it waits for them
 
 
 class ScanSizes(NamedTuple):
@@ -48,15 +50,39 @@ class Table(NamedTuple):
 # The CPU has few cores, and switching between a block's threads is slow, so it gets long serial runs.
 CPU = Table(
     MapSizes(threads=256, thread_bytes=64, cluster=(8, 8)),
-    ReduceSizes(1, 64, 64, loads=1, rows=1, threads_per_sm=0, most_steps=1024, fan_in=2**16),
+    ReduceSizes(
+        1,
+        64,
+        64,
+        loads=1,
+        rows=1,
+        abreast=1,
+        threads_per_sm=0,
+        wave_steps=0,
+        most_steps=1024,
+        fan_in=2**16,
+        polls=False,
+    ),
     ScanSizes(
         threads=1, thread_bytes=0, strip_bytes=64, strip_depth_bytes=64, strips=1, serial_strips_per_sm=0
     ),
 )
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
-    MapSizes(threads=256, thread_bytes=16, cluster=(32, 8)),
-    ReduceSizes(256, 16, 64, loads=4, rows=4, threads_per_sm=4096, most_steps=1024, fan_in=32, min_blocks=4),
+    MapSizes(threads=256, thread_bytes=16, cluster=(64, 4)),
+    ReduceSizes(
+        256,
+        16,
+        64,
+        loads=4,
+        rows=4,
+        abreast=32,
+        threads_per_sm=1024,
+        wave_steps=32,
+        most_steps=16,
+        fan_in=32,
+        polls=True,
+    ),
     ScanSizes(128, 128, strip_bytes=16, strip_depth_bytes=128, strips=8, serial_strips_per_sm=160),
 )
 TABLES = {

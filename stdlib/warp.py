@@ -27,7 +27,7 @@ __all__ = ["reduce", "scan", "scan_with_total"]
 def reduce(value: Any, op: Any = operator.add, *, valid: int | None = None) -> Any:
     """The total of the lanes' values, in every lane."""
     count = _count(valid)
-    for distance in _doublings(warp_size()):
+    for distance in doublings(warp_size()):
         later = shuffle_down(value, distance)
         if lane_idx() + distance < count:
             value = as_operator(op)(value, later)
@@ -51,7 +51,7 @@ def scan_with_total(
 
 def prefixes(value: Any, op: Any, valid: int | None) -> Prefixes:
     lane, count = lane_idx(), _count(valid)
-    for distance in _doublings(warp_size()):
+    for distance in doublings(warp_size()):
         earlier = shuffle_up(value, distance)
         if distance <= lane < count:
             value = as_operator(op)(earlier, value)
@@ -65,5 +65,5 @@ def _count(valid: int | None) -> int:
 
 
 @compile_time
-def _doublings(limit: int) -> tuple[int, ...]:
+def doublings(limit: int) -> tuple[int, ...]:
     return tuple(1 << power for power in range(limit.bit_length() - 1))

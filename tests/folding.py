@@ -10,7 +10,7 @@ from forgec.stdlib import tuning
 H100 = tuning.TABLES["sm_90"]
 TINY = tuning.Table(
     H100.map._replace(threads=64, cluster=(4, 2)),
-    H100.reduce._replace(threads=64, ordered_bytes=32, loads=2, rows=2, threads_per_sm=4),
+    H100.reduce._replace(threads=64, ordered_bytes=32, loads=2, rows=2, threads_per_sm=4, most_steps=3),
     H100.scan._replace(threads=64, thread_bytes=32, strip_depth_bytes=32, strips=2, serial_strips_per_sm=1),
 )
 

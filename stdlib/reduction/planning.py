@@ -6,9 +6,7 @@ import math
 import operator
 from typing import Any
 
-import numpy as np
-
-from forgec.runtime.views import Shape, contiguous_strides
+from forgec.runtime.views import Shape
 from forgec.stdlib import arguments, layout
 from forgec.stdlib.accumulators import Accumulation, Through, accumulation
 from forgec.stdlib.associativity import plan_check
@@ -28,15 +26,16 @@ from forgec.stdlib.placement import (
     views_of,
 )
 from forgec.stdlib.primitive import Plan, Primitive
-from forgec.stdlib.reduction.kernel import Split, Style, reduce_strips
+from forgec.stdlib.reduction.kernel import Style, reduce_strips
+from forgec.stdlib.reduction.splits import plan_split
 from forgec.stdlib.results import Results
+from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import tuple_of
-from forgec.types.dtypes import to_dtype
 
 _STRIP_BYTES = 64  # at most, of a strip's accumulators
 _CACHE_LINE = 128
 # A block's share of a row, at least. This keeps scratch memory a small fraction of the input.
-_SHORTEST_SHARE = 256
+_SHORTEST_SHARE = 512
 # Up to this many steps, one block is done before several could have met.
 _UNSPLIT_STEPS = 4
 
@@ -109,11 +108,10 @@ def _launch(plan: Plan, x: Input, out: Output, how: Accumulation, shape: Shape, 
         step = members * style.loads
         share = ceil_divide(length // style.depth, blocks * step) * step
         blocks = ceil_divide(length // style.depth, share)
-        dtype = to_dtype(tuple_of([how.fold.type] * width))
-        totals = plan.scratch("reduce totals", strips * blocks, dtype)
-        totals = totals.window((strips, blocks), contiguous_strides((strips, blocks), dtype.itemsize))
-        split = Split(share, totals, plan.scratch("reduce arrivals", groups, np.uint32))
+        split = plan_split(plan, share, strips, groups, blocks, tuple_of([how.fold.type] * width))
     task = Task(x, init, out, how.fold, counts, extents(folded), width)
+    # A larger accumulator needs its registers more than the multiprocessor needs a full wave.
+    resident = min(plan.table.reduce.threads_per_sm // style.threads, 16) or None
     block = (members, teams) if style.along else (teams, members)
     plan.launch(
         reduce_strips,
@@ -125,7 +123,7 @@ def _launch(plan: Plan, x: Input, out: Output, how: Accumulation, shape: Shape, 
         split,
         style,
         max_threads=style.threads,
-        min_blocks=plan.table.reduce.min_blocks if width * how.fold.type.size <= 16 else None,
+        min_blocks=resident if width * how.fold.type.size <= VECTOR_BYTES else None,
     )
 
 
@@ -150,7 +148,7 @@ def _style(
     # A vector does not cross from one folded axis to the next.
     inner = folded[-1].length
     depth = math.gcd(depth, inner if len(folded) > 1 else floor_power_of_two(inner))
-    seats = plan.target.limits.static_shared_bytes // (width * size + how.fold.type.alignment)
+    seats = plan.target.limits.static_shared_bytes // 2 // (width * size + how.fold.type.alignment)
     threads = min(sizes.threads, floor_power_of_two(seats) * (plan.target.warp_size if along else 1))
     return Style(threads, along, not how.commutes, depth, loads), width
 
@@ -158,21 +156,21 @@ def _style(
 def _geometry(plan: Plan, style: Style, strips: int, abreast: int, vectors: int) -> tuple[int, int, int]:
     """The teams in a block, the members of a team, and the blocks that share a strip."""
     sizes, warp = plan.table.reduce, min(plan.target.warp_size, style.threads)
-    wanted = ceil_divide(plan.sm_count * sizes.threads_per_sm, strips)
-    useful = max(vectors // style.loads, 1)
+    room, steps = plan.sm_count * sizes.threads_per_sm, max(vectors // style.loads, 1)
+    wanted = min(max(room // strips, ceil_divide(steps, sizes.most_steps)), steps)
     if style.along:
         # Even with rows to spare, lanes that share a row make their reads contiguous.
         coalescing = min(warp, floor_power_of_two(vectors // 2))
-        members = max(min(ceil_power_of_two(wanted), floor_power_of_two(useful), style.threads), coalescing)
+        members = max(min(floor_power_of_two(wanted), style.threads), coalescing)
         teams = max(min(style.threads // members, ceil_power_of_two(strips)), warp // members)
     else:
-        side_by_side = ceil_divide(abreast, ceil_divide(abreast, warp))
-        members = max(min(wanted, useful, style.threads // side_by_side), 1)
-        teams = min(
-            side_by_side if members == style.threads // side_by_side else style.threads // members, strips
-        )
-    steps = vectors // (members * style.loads)
-    blocks = max(ceil_divide(wanted, members), ceil_divide(steps, sizes.most_steps))
+        teams = ceil_divide(abreast, ceil_divide(abreast, min(sizes.abreast, style.threads)))
+        members = min(wanted, style.threads // teams)
+        teams = min(style.threads // members, strips) if 2 * teams * members <= style.threads else teams
+    steps //= members
+    # One full wave of blocks, or else so many that the last, partial wave is short.
+    wave = room // style.threads // ceil_divide(strips, teams)
+    blocks = wave if steps <= sizes.wave_steps * wave else steps // sizes.most_steps
     most = min(
         steps if steps > _UNSPLIT_STEPS else 1,
         vectors * style.depth // _SHORTEST_SHARE,

@@ -17,6 +17,7 @@ from forgec.intrinsics import (
     dynamic_shared,
     lane_idx,
     sizeof,
+    unroll,
     warp_barrier,
     warp_idx,
     warp_size,
@@ -26,6 +27,8 @@ from forgec.stdlib.placement import moves_whole, vector_length
 from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import Const
 from forgec.types.scalars import INT64
+
+_MOST_UNROLLED = 32
 
 
 class Bay(NamedTuple):
@@ -52,14 +55,17 @@ class Tile(NamedTuple):
     lot: Const[Lot]
 
     def park(self, x: Input) -> Input:
+        """The input as it will be in shared memory, after `wait`."""
         pairs = tuple(zip(x.sources, self.lot.inputs, strict=True))
         for source, bay in pairs:
             if bay is not None:
                 self._visit(_fetch, source, self._open(bay))
         async_commit()
+        return Input(tuple(source if bay is None else self._open(bay) for source, bay in pairs), x.make)
+
+    def wait(self) -> None:
         async_wait()
         warp_barrier()
-        return Input(tuple(source if bay is None else self._open(bay) for source, bay in pairs), x.make)
 
     def stand_in(self, out: Output) -> Output:
         return out._replace(sinks=tuple(self._open(bay) for bay in self.lot.outputs))
@@ -76,27 +82,20 @@ class Tile(NamedTuple):
         return Strided(columns.view(bay.type), (0, 1), bay.run, bay.backwards)
 
     def _visit(self, move: Any, far: Any, near: Strided) -> None:
-        items, lanes = self.lot.items, warp_size()
-        first = self.start + warp_idx() * lanes * items
-
-        def visit(at: int, run: int) -> None:
-            move(
-                far,
-                unravel(first + at, self.shape),
-                near,
-                (warp_idx() * lanes + at // items, at % items),
-                run,
-            )
-
-        if first + lanes * items <= self.end:
-            run = (
-                max(far.run, 1) if isinstance(far, Strided) and far.axes[-1:] == (len(self.shape) - 1,) else 1
-            )
-            for step in range(items // run):
-                visit((step * lanes + lane_idx()) * run, run)
-        else:
+        """Calls `move` for each run of this warp's share."""
+        items, lanes, last = self.lot.items, warp_size(), len(self.shape) - 1
+        thread = warp_idx() * lanes
+        first = self.start + thread * items
+        if first + lanes * items > self.end:
             for at in range(lane_idx(), self.end - first, lanes):
-                visit(at, 1)
+                move(far, unravel(first + at, self.shape), near, (thread + at // items, at % items), 1)
+            return
+        run = max(far.run, 1) if isinstance(far, Strided) and far.axes[-1:] == (last,) else 1
+        mine, steps = lane_idx() * run, range(0, lanes * items, lanes * run)
+        # Sizes are powers of two, so a step's part of an index is a constant offset from the lane's.
+        for step in unroll(steps) if items // run <= _MOST_UNROLLED else steps:
+            cell = thread + mine // items + step // items, mine % items + step % items
+            move(far, unravel(first + mine + step, self.shape), near, cell, run)
 
 
 def _fetch(far: Any, origin: Index, near: Strided, cell: Index, run: int) -> None:

@@ -52,9 +52,10 @@ def scan_tiles(
     chunk: Const[int],
     exclusive: Const[bool],
 ) -> None:
-    launches = chains.launches()
     thread, tile = thread_idx(), Tile(shape, block_idx() * lot.threads * lot.items, size, lot)
     parked, results = tile.park(x), tile.stand_in(out)
+    launches = chains.launches()
+    tile.wait()
     position = tile.start + thread * lot.items
     count = min(size - position, lot.items)
 
