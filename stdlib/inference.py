@@ -13,6 +13,7 @@ from forgec.frontend.captures import Captures, History
 from forgec.runtime.foreign import adopt
 from forgec.runtime.views import View
 from forgec.stdlib.operands import Input, Uniform, alone
+from forgec.stdlib.primitive import note_inference
 from forgec.types.composites import Composite, Type, tuple_of
 from forgec.types.dtypes import to_dtype
 
@@ -30,10 +31,12 @@ def result_type(target: Target, function: Any, *arguments: Any) -> Type:
     signature = tuple((name, flatten(value, False, adopt, leaves)) for name, value in named)
     variants, history = _known.setdefault((signature, target, registry.generation), ([], {}))
     for captures, type_ in variants:
-        if captures.replay(leaves) is not None:
+        if (values := captures.replay(leaves)) is not None:
+            note_inference(captures, values)
             return type_
     found, captures = kernels.result_type(kernels.Call(signature, leaves, adopt), target, Options(), history)
     variants[:] = (captures, storable(found)), *variants[: _MOST_VARIANTS - 1]
+    note_inference(captures, captures.replay(leaves))
     return storable(found)
 
 

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from forgec.backends.device import Queue
 from forgec.backends.registry import default_device, find_target
 from forgec.backends.target import Compiled
-from forgec.runtime.foreign import adopt, empty_like
+from forgec.errors import DeviceError
+from forgec.frontend.captures import Captures
+from forgec.runtime.foreign import adopt, allocator_like
 from forgec.runtime.kernel import MATH_MODES, Kernel
 from forgec.runtime.scratch import scratch_view
+from forgec.runtime.shortcuts import Arguments, Keywords, Repeatable, Shortcut, Writer
+from forgec.runtime.specializations import Launched
 from forgec.runtime.streams import current_queue, use_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
 from forgec.stdlib import tuning
@@ -23,6 +29,8 @@ from forgec.stdlib.array import Array
 # The multiprocessors to plan for when the GPU is not here.
 _USUAL_SM_COUNT = 132
 _NEVER_OPERANDS = ("axis", "dtype")
+
+_planning: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("forgec plan", default=None)
 
 
 class Launch(NamedTuple):
@@ -40,8 +48,17 @@ class Argument(NamedTuple):
     view: View
 
 
+class Allocated(NamedTuple):
+    allocate: Callable[[], Any]
+    original: Any
+    view: View
+
+
 class Plan:
-    """What one call will do. Planning looks at shapes, strides, types and addresses, and writes nothing."""
+    """What one call will do. Planning writes nothing, and looks only at what `repeats` lists.
+
+    A planner that needs to see data calls `run` first. Such a call never takes a shortcut.
+    """
 
     def __init__(self, arrays: list[Argument], math: str, compiling: bool, target: str | None = None) -> None:
         if math not in MATH_MODES:
@@ -62,28 +79,44 @@ class Plan:
             self.queue = current_queue(self.device, [each.view for each in arrays])
         self.math = math
         self.launches: list[Launch] = []
-        self._arrays = arrays
+        self.arguments = arrays
+        # All else that the call relies on, for its shortcut.
+        self.allocations: list[Allocated] = []
+        self.scratches: list[tuple[Hashable, View]] = []
+        self.inferences: list[tuple[Captures, list[Any]]] = []
+        self.launched: list[Launched] = []
+        self.runs = 0
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> Array:
         if self.queue is None:
             return Array(self.device, 0, shape, contiguous_strides(shape, dtype.itemsize), dtype, None)
-        return Array.allocate(self.queue, shape, dtype)
+        return cast(Array, self._allocate(functools.partial(Array.allocate, self.queue, shape, dtype)))
 
     def result(self, shape: Shape, dtype: np.dtype) -> View:
         """A new array, which the caller gets as the same kind as the first argument."""
-        theirs = empty_like(self._arrays[0].original, shape, dtype) if self._arrays and self.queue else None
-        if theirs is None:
-            return self.temporary(shape, dtype)
-        view = adopt(theirs)
+        theirs = allocator_like(self.arguments[0].original, shape, dtype) if self.arguments else None
+        return self._allocate(theirs) if theirs and self.queue else self.temporary(shape, dtype)
+
+    def _allocate(self, allocate: Callable[[], Any]) -> View:
+        try:
+            original = allocate()
+        except DeviceError:
+            raise
+        except (MemoryError, RuntimeError) as error:
+            raise DeviceError(f"cannot allocate the result: {error}") from None
+        view = adopt(original)
         assert view is not None
-        self._arrays.append(Argument("the result", theirs, view))
+        self.allocations.append(Allocated(allocate, original, view))
         return view
 
     def scratch(self, name: str, count: int, dtype: Any) -> View:
         """At least `count` elements, as `fc.scratch` gives them."""
         if self.queue is None:
             return self.temporary((count,), np.dtype(dtype))
-        return scratch_view(self.queue, ("stdlib", name), count, np.dtype(dtype))
+        key = "stdlib", name
+        view = scratch_view(self.queue, key, count, np.dtype(dtype))
+        self.scratches.append((key, view))
+        return view
 
     def launch(
         self,
@@ -100,16 +133,25 @@ class Plan:
         self.launches.append(Launch(kernel, grid, block, args, shared_bytes, incidental))
 
     def run(self) -> None:
+        """Makes the launches that have been planned since the last run."""
         assert self.queue is not None
+        self.runs += 1
         with use_queue(self.queue):
-            for kernel, grid, block, args, shared_bytes, _ in self.launches:
-                kernel[grid, block, None, shared_bytes](*args)
+            for kernel, grid, block, args, shared_bytes, _ in self.launches[len(self.launched) :]:
+                self.launched.append(kernel._launch((grid, block, None, shared_bytes), args, {}))
 
     def as_given(self, result: Any) -> Any:
         """The callers' own arrays in place of their views."""
         if isinstance(result, tuple):
             return tuple(map(self.as_given, result))
-        return next((each.original for each in self._arrays if each.view is result), result)
+        known: list[Argument | Allocated] = [*self.arguments, *self.allocations]
+        return next((each.original for each in known if each.view is result), result)
+
+
+def note_inference(captures: Captures, values: list[Any] | None) -> None:
+    """Says that the plan being made relies on what a type query read."""
+    if (plan := _planning.get()) is not None and values is not None:
+        plan.inferences.append((captures, values))
 
 
 @functools.cache
@@ -117,12 +159,13 @@ def _variant(kernel: Kernel, math: str, max_threads: int, min_blocks: int | None
     return kernel.with_options(math=math, max_threads=max_threads, min_blocks=min_blocks)
 
 
-class Primitive:
+class Primitive(Repeatable):
     """A library function. It is written as a planner, which takes a `Plan` and views, and gives the result."""
 
     def __init__(self, planner: Callable[..., Any]) -> None:
         functools.update_wrapper(self, planner)
         del self.__wrapped__  # type: ignore[attr-defined]
+        super().__init__()
         self.planner = planner
         _, *parameters = inspect.signature(planner).parameters.values()
         math = inspect.Parameter("math", inspect.Parameter.KEYWORD_ONLY, default="default")
@@ -134,10 +177,7 @@ class Primitive:
     def __reduce__(self) -> str:
         return self.planner.__name__
 
-    def __call__(self, *args: Any, math: str = "default", **kwargs: Any) -> Any:
-        plan, result = self._plan(args, kwargs, math, compiling=False)
-        plan.run()
-        return plan.as_given(result)
+    __call__ = Repeatable._call
 
     def compile(
         self, *args: Any, target: str | None = None, math: str = "default", **kwargs: Any
@@ -148,6 +188,25 @@ class Primitive:
             if not launch.incidental:
                 return launch.kernel.compile(*launch.args, target=plan.target.name)
         raise ValueError("this call launches nothing, because its result is empty")
+
+    def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[Any, Writer]:
+        named = dict(kwargs)
+        plan, result = self._plan(args, named, named.pop("math", "default"), compiling=False)
+        plan.run()
+        result = plan.as_given(result)
+
+        def write(generation: int) -> Shortcut:
+            from forgec.stdlib import repeats
+
+            return repeats.write(args, kwargs, plan, result, generation)
+
+        return result, write
+
+    def _group_key(self, args: Arguments, kwargs: Keywords) -> Hashable:
+        try:
+            return hash((_outline(args), *kwargs, _outline(tuple(kwargs.values()))))
+        except (TypeError, RuntimeError):
+            return None  # The general path says what is wrong with such an argument.
 
     def _plan(
         self, args: Any, kwargs: dict[str, Any], math: str, compiling: bool, target: str | None = None
@@ -161,7 +220,11 @@ class Primitive:
             if name not in _NEVER_OPERANDS:
                 bound.arguments[name] = self._adopt(name, value, arrays)
         plan = Plan(arrays, math, compiling, target)
-        return plan, self.planner(plan, *bound.args, **bound.kwargs)
+        token = _planning.set(plan)
+        try:
+            return plan, self.planner(plan, *bound.args, **bound.kwargs)
+        finally:
+            _planning.reset(token)
 
     def _adopt(self, name: str, value: Any, arrays: list[Argument]) -> Any:
         if type(value) is tuple:
@@ -175,3 +238,14 @@ class Primitive:
             return value
         arrays.append(Argument(name, value, view))
         return view
+
+
+def _outline(value: Any) -> Any:
+    """What most often tells one plan from another."""
+    if isinstance(value, tuple):
+        return tuple(map(_outline, value))
+    if isinstance(value, FunctionType):
+        return id(value.__code__)
+    if isinstance(value, int | float | str | type | np.number | np.ufunc | BuiltinFunctionType):
+        return value
+    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)

@@ -90,20 +90,20 @@ TABLES = {
     "sm_90": GPU._replace(scan=GPU.scan._replace(thread_bytes=256, strip_depth_bytes=256)),
 }
 
-_chosen: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tuning", default=None)
+CHOSEN: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tuning", default=None)
 
 
 def table_for(target: Target) -> Table:
     """Checked mode runs the GPU's kernels on the CPU too, since those are the ones that can race."""
     table = TABLES.get(target.name, GPU)
-    return _chosen.get() or (TABLES["sm_90"] if table is CPU and is_checked() else table)
+    return CHOSEN.get() or (TABLES["sm_90"] if table is CPU and is_checked() else table)
 
 
 @contextlib.contextmanager
 def use(table: Table) -> Iterator[None]:
     """Inside this block, every device works in these sizes."""
-    token = _chosen.set(table)
+    token = CHOSEN.set(table)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        CHOSEN.reset(token)

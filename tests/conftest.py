@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 os.environ.setdefault("FORGEC_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
 
 import forgec as fc
+from forgec.runtime import shortcuts
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,3 +31,20 @@ def device(request, monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    """Repeats a call until it takes a shortcut, which it must. Gives a list of later general launches."""
+    general, launch = [], fc.Kernel._launch
+    monkeypatch.setattr(fc.Kernel, "_launch", lambda self, *args: general.append(self) or launch(self, *args))
+    monkeypatch.setattr(shortcuts._Group, "is_due", lambda self: True)
+
+    def repeat(call):
+        for _ in range(3):
+            general.clear()
+            call()
+        assert not general
+        return general
+
+    return repeat

@@ -8,7 +8,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,15 @@ from forgec.backends.mailbox import Mailbox
 from forgec.backends.target import Compiled, Limits, Target
 
 Dim3 = tuple[int, int, int]
+
+DRIVER_FUNCTIONS = (
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent",
+    "cuCtxPopCurrent",
+    "cuStreamIsCapturing",
+    "cuStreamGetId",
+    "cuLaunchKernel",
+)
 
 _T = TypeVar("_T")
 
@@ -33,6 +42,8 @@ class made_once(functools.cached_property[_T]):
 
 class Allocation:
     """Device memory. It remembers the queues that use it, so that work on it stays in order."""
+
+    __slots__ = ("__dict__", "__weakref__", "pointer", "readers", "size", "writer")
 
     def __init__(self, pointer: int, size: int, queue: Queue) -> None:
         self.pointer = pointer
@@ -142,6 +153,15 @@ class Queue(abc.ABC):
         self.device.deliver()
 
 
+class Driver(NamedTuple):
+    """What native code needs to launch through CUDA's interface. A loaded function has a `handle`."""
+
+    context: int
+    functions: dict[str, int]  # the address of each of `DRIVER_FUNCTIONS`
+    stream_id: Callable[[int], int]
+    fail: Callable[[int], NoReturn]  # takes the status of a launch
+
+
 class Device(abc.ABC):
     """Something that runs kernels."""
 
@@ -174,6 +194,11 @@ class Device(abc.ABC):
     @made_once
     def mailbox(self) -> Mailbox:
         return Mailbox(self)
+
+    @made_once
+    def driver(self) -> Driver | None:
+        """Without one, shortcuts call `Queue.launch`."""
+        return None
 
     def deliver(self) -> None:
         """Prints what kernels printed, and raises the `KernelError` of one that failed."""

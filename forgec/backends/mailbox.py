@@ -58,6 +58,11 @@ class Mailbox:
             return FIRST_FLAG + queue.number % FLAGS
         return {"counters": self._counters.pointer, "mail": self._pointer}[name]
 
+    @property
+    def failure_address(self) -> int:
+        """Of the host's word that is nonzero while `has_failure`."""
+        return self._words[FAILURE:].ctypes.data
+
     def has_failure(self) -> bool:
         return bool(self._words[FAILURE])
 

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,6 +88,25 @@ class _Held:
 
     def __hash__(self) -> int:
         return 0
+
+
+class Global(NamedTuple):
+    """Reads a function's global or built-in."""
+
+    name: str
+
+    def __call__(self, function: FunctionType) -> Any:
+        scope = function.__globals__
+        return scope[self.name] if self.name in scope else function.__builtins__[self.name]
+
+
+class Cell(NamedTuple):
+    """Reads a variable of a function's closure."""
+
+    position: int
+
+    def __call__(self, function: Any) -> Any:
+        return function.__closure__[self.position].cell_contents
 
 
 @dataclass(slots=True, eq=False)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 from forgec.errors import CompileError
 from forgec.frontend.builder import Builder, DeadEnd, Frame, lowers
+from forgec.frontend.captures import Cell, Global
 from forgec.frontend.host import read, trusted
 from forgec.frontend.paths import stop_thread
 from forgec.frontend.unsupported import suggest_name
@@ -28,10 +28,10 @@ def _name(b: Builder, node: ast.Name) -> Item:
     try:
         if name in function.__code__.co_freevars:
             at = function.__code__.co_freevars.index(name)
-            return read(b, ("cell", name), lambda function: function.__closure__[at].cell_contents, owner)
+            return read(b, ("cell", name), Cell(at), owner)
         if b.frame.source.in_library:
-            return trusted(_global(function, name))
-        return read(b, ("global", name), lambda function: _global(function, name), owner)
+            return trusted(Global(name)(function))
+        return read(b, ("global", name), Global(name), owner)
     except (KeyError, ValueError):
         known = [
             *b.frame.locals,
@@ -40,11 +40,6 @@ def _name(b: Builder, node: ast.Name) -> Item:
             *function.__builtins__,
         ]
         raise CompileError(f"`{name}` is not defined", suggest_name(name, known)) from None
-
-
-def _global(function: Any, name: str) -> Any:
-    scope = function.__globals__
-    return scope[name] if name in scope else function.__builtins__[name]
 
 
 def _unset(b: Builder, frame: Frame, name: str) -> Exception:

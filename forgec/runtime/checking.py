@@ -7,21 +7,21 @@ import contextvars
 import os
 from collections.abc import Iterator
 
-_checked = contextvars.ContextVar(
+CHECKED = contextvars.ContextVar(
     "forgec checked", default=os.environ.get("FORGEC_CHECK", "") not in ("", "0")
 )
 
 
 def is_checked() -> bool:
     """Whether checked mode is on. Inside a kernel, this is known at compile time."""
-    return _checked.get()
+    return CHECKED.get()
 
 
 @contextlib.contextmanager
 def checked(enabled: bool = True) -> Iterator[None]:
     """Inside this block, launches check bounds and promises. `FORGEC_CHECK=1` does so everywhere."""
-    token = _checked.set(enabled)
+    token = CHECKED.set(enabled)
     try:
         yield
     finally:
-        _checked.reset(token)
+        CHECKED.reset(token)

@@ -18,7 +18,7 @@ _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 BFLOAT = 4
 
 
-class _Tensor(ctypes.Structure):
+class Tensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -40,8 +40,26 @@ class _VersionedTensor(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", Tensor),
     )
+
+
+class Exchange(ctypes.Structure):
+    """The C functions through which a library describes its arrays, and its current stream."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("unused", ctypes.c_void_p * 4),
+        ("describe", ctypes.c_void_p),
+        ("current_stream", ctypes.c_void_p),
+    )
+
+    def description(self, array: Any) -> Tensor:
+        tensor = Tensor()
+        describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(self.describe)
+        describe(array, ctypes.byref(tensor))
+        return tensor
 
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -50,16 +68,24 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def tensor_in(capsule: Any) -> tuple[_Tensor, _VersionedTensor | None]:
+def tensor_in(capsule: Any) -> tuple[Tensor, _VersionedTensor | None]:
     """The tensor that a capsule describes, in place, and its header if it has a versioned one."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name == b"dltensor":
-        return _Tensor.from_address(address), None
+        return Tensor.from_address(address), None
     header = _VersionedTensor.from_address(address)
     if name != b"dltensor_versioned" or header.major != 1:
         raise ValueError("only unused capsules of DLPack 0 and 1 are supported")
     return header.tensor, header
+
+
+def exchange_of(cls: type) -> Exchange | None:
+    capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    exchange = Exchange.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    return exchange if exchange.major == 1 and exchange.describe else None
 
 
 def view_of(array: Any, device: Device, queue: Queue | None, immutable: bool = False) -> View:
@@ -83,7 +109,7 @@ def view_of(array: Any, device: Device, queue: Queue | None, immutable: bool = F
     return View(device, pointer, shape, strides, dtype, capsule, writable, queue and (lambda: queue))
 
 
-def _dtype(tensor: _Tensor) -> np.dtype:
+def _dtype(tensor: Tensor) -> np.dtype:
     if (tensor.code, tensor.bits, tensor.lanes) == (BFLOAT, 16, 1):
         return np.dtype(ml_dtypes.bfloat16)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device, search
-from forgec.errors import DeviceError
 from forgec.runtime import dlpack, library_streams
 from forgec.runtime.streams import current_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
@@ -43,11 +43,11 @@ def adopt(value: Any) -> View | None:
         return numpy_view(value)
     if isinstance(value, _NEVER_ARRAYS):
         return None
-    if _is_a(value, "torch", "Tensor"):
+    if is_a(value, "torch", "Tensor"):
         return _torch_view(value)
-    if _is_a(value, "cupy", "ndarray"):
+    if is_a(value, "cupy", "ndarray"):
         return _cupy_view(value)
-    if _is_a(value, "jax.core", "Tracer"):
+    if is_a(value, "jax.core", "Tracer"):
         raise TypeError("a JAX tracer holds no data: call forgec outside jit, grad and vmap")
     structured = getattr(getattr(value, "dtype", None), "names", None)
     if hasattr(type(value), "__dlpack__") and not structured:
@@ -59,20 +59,22 @@ def adopt(value: Any) -> View | None:
     return None if interface is None else _interface_view(value, interface)
 
 
-def empty_like(model: Any, shape: Shape, dtype: np.dtype) -> Any:
-    """A new array from the allocator of `model`'s library. None if that library cannot hold or write it."""
-    try:
-        if isinstance(model, np.ndarray):
-            return np.empty(shape, dtype)
-        if _is_a(model, "torch", "Tensor"):
-            theirs = next((theirs for theirs, ours in _torch_types().items() if ours == dtype), None)
-            return theirs and sys.modules["torch"].empty(shape, dtype=theirs, device=model.device)
-        if _is_a(model, "cupy", "ndarray") and not dtype.names:
-            with model.device:
-                return sys.modules["cupy"].empty(shape, dtype)
-    except (MemoryError, RuntimeError) as error:
-        raise DeviceError(f"cannot allocate the result: {error}") from None
+def allocator_like(model: Any, shape: Shape, dtype: np.dtype) -> Callable[[], Any] | None:
+    """What makes a new array of `model`'s library, on its device. None if that cannot hold or write one."""
+    if isinstance(model, np.ndarray):
+        return functools.partial(np.empty, shape, dtype)
+    if is_a(model, "torch", "Tensor"):
+        theirs = next((theirs for theirs, ours in _torch_types().items() if ours == dtype), None)
+        return theirs and functools.partial(sys.modules["torch"].empty, shape, dtype=theirs, device=model.device)
+    if is_a(model, "cupy", "ndarray") and not dtype.names:
+        return functools.partial(_cupy_empty, model.device.id, shape, dtype)
     return None
+
+
+def _cupy_empty(index: int, shape: Shape, dtype: np.dtype) -> Any:
+    cupy = sys.modules["cupy"]
+    with cupy.cuda.Device(index):
+        return cupy.empty(shape, dtype)
 
 
 def numpy_view(array: np.ndarray) -> View:
@@ -83,7 +85,7 @@ def numpy_view(array: np.ndarray) -> View:
     return View(find_device("cpu"), pointer, array.shape, array.strides, array.dtype, array, not read_only)
 
 
-def _is_a(value: Any, module: str, name: str) -> bool:
+def is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -133,7 +135,7 @@ def _cupy_view(array: Any) -> View:
 def _dlpack_view(array: Any) -> View:
     kind, index = array.__dlpack_device__()
     # JAX's capsules have no flags to say so.
-    immutable = _is_a(array, "jax", "Array")
+    immutable = is_a(array, "jax", "Array")
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
         return dlpack.view_of(array, find_device("cpu"), None, immutable)
     if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):

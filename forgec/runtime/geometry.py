@@ -4,13 +4,39 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 from forgec.backends.device import Device, Dim3
 from forgec.backends.target import Limits
 from forgec.types.arrays import SMALL_LIMIT
 
 _FORALL_THREADS = 256
+# In place of a grid, it says that the next item is the shape that `forall` has to cover.
+COVER = object()
+
+
+class Sizes(NamedTuple):
+    """Without a block, `grid` is the shape that `forall` has to cover."""
+
+    grid: Dim3
+    block: Dim3 | None
+    stream: Any
+    shared_bytes: int
+
+
+def parse(subscript: tuple[Any, ...]) -> Sizes:
+    grid, block, stream, shared = (*subscript, *(None, 0)[len(subscript) - 2 :])
+    if grid is COVER:
+        return Sizes(as_dim3(block, "the shape"), None, stream, byte_count(shared))
+    return Sizes(as_dim3(grid, "the grid"), as_dim3(block, "the block"), stream, byte_count(shared))
+
+
+def byte_count(size: Any) -> int:
+    if not hasattr(size, "__index__"):
+        raise TypeError(f"dynamic shared bytes must be an int, not {size!r}")
+    if operator.index(size) < 0:
+        raise ValueError(f"dynamic shared bytes cannot be negative: {size}")
+    return operator.index(size)
 
 
 def as_dim3(size: Any, role: str) -> Dim3:
@@ -67,3 +93,16 @@ def cover(device: Device, shape: Dim3, most_threads: int) -> tuple[Dim3, Dim3]:
         block[0] = max(block[0], min(device.warp_size, most_threads))
     grid = tuple(-(-extent // threads) for extent, threads in zip(shape, block, strict=True))
     return grid, tuple(block)  # type: ignore[return-value]
+
+
+def covered_alike(shape: Any, limits: Limits) -> list[tuple[int, int]]:
+    """For each axis, the least and the most extent for which `cover` picks the block that it does for `shape`."""
+    ranges = []
+    for extent, blocks in zip(as_dim3(shape, "the shape"), limits.max_grid, strict=True):
+        # It only compares extents with blocks' powers of two, and with the largest grid.
+        power = 1 << (extent - 1).bit_length()
+        if extent <= limits.max_threads:
+            ranges.append((power // 2 + 1, power))
+        else:
+            ranges.append((limits.max_threads + 1, blocks) if extent <= blocks else (extent, extent))
+    return ranges

@@ -9,10 +9,10 @@ import math
 import operator
 import textwrap
 from collections.abc import Callable, Hashable
-from types import FunctionType
-from typing import Any, NamedTuple, overload
+from types import FunctionType, MethodType
+from typing import Any, overload
 
-from forgec.backends.device import Device, Dim3
+from forgec.backends.device import Device
 from forgec.backends.registry import default_device, find_target
 from forgec.backends.target import Compiled, Target
 from forgec.errors import CompileError, Location
@@ -23,7 +23,8 @@ from forgec.frontend.captures import History
 from forgec.runtime import geometry
 from forgec.runtime.checking import is_checked
 from forgec.runtime.foreign import adopt
-from forgec.runtime.specializations import Specialization
+from forgec.runtime.shortcuts import Arguments, Keywords, Repeatable, Shortcut, Writer
+from forgec.runtime.specializations import Launched, Specialization
 from forgec.runtime.streams import Stream, current_queue, queue_of
 from forgec.runtime.views import View
 from forgec.types.composites import is_const, resolve_annotation
@@ -33,22 +34,14 @@ MATH_MODES = ("default", "strict", "fast")
 _MOST_VARIANTS = 64
 
 
-class Sizes(NamedTuple):
-    """Without a block, `grid` is the shape that `forall` has to cover."""
-
-    grid: Dim3
-    block: Dim3 | None
-    stream: Any = None
-    shared_bytes: int = 0
-
-
-class Kernel:
+class Kernel(Repeatable):
     """A function that runs once for each thread of a grid. `@fc.kernel` makes one."""
 
     def __init__(self, function: Any, options: Options) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"a kernel is made from a Python function, not {function!r}")
         functools.update_wrapper(self, function)
+        super().__init__()
         self._function = function
         self._options = options
         self._signature = inspect.signature(function, follow_wrapped=False)
@@ -78,16 +71,13 @@ class Kernel:
             raise TypeError(
                 "launch as kernel[grid, block], then optionally a stream and dynamic shared bytes"
             )
-        grid, block, stream, shared = (*sizes, *(None, 0)[len(sizes) - 2 :])
-        grid, block = geometry.as_dim3(grid, "the grid"), geometry.as_dim3(block, "the block")
-        return functools.partial(self._launch, Sizes(grid, block, stream, _byte_count(shared)))
+        return MethodType(self._call, sizes)
 
     def forall(
         self, shape: int | tuple[int, ...], stream: Any = None, shared_bytes: int = 0
     ) -> Callable[..., None]:
         """A launch with enough threads for `global_idx(k)` to cover `shape[k]`. The kernel guards its edge."""
-        sizes = Sizes(geometry.as_dim3(shape, "the shape"), None, stream, _byte_count(shared_bytes))
-        return functools.partial(self._launch, sizes)
+        return MethodType(self._call, (geometry.COVER, shape, stream, shared_bytes))
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, without running. By default, for the device of the arrays."""
@@ -103,7 +93,7 @@ class Kernel:
     ) -> int:
         """How many blocks of this size one multiprocessor holds at once, for arguments like these."""
         device, variant, values = self._resolve(self._bind(args, kwargs), None)
-        threads, shared_bytes = geometry.as_dim3(block, "the block"), _byte_count(shared_bytes)
+        threads, shared_bytes = geometry.as_dim3(block, "the block"), geometry.byte_count(shared_bytes)
         overlapping = variant.overlapping(values)
         all_shared = variant.compiled(overlapping)._shared_bytes + shared_bytes
         geometry.check(device, (1, 1, 1), threads, device.limits.max_threads, all_shared)
@@ -114,8 +104,18 @@ class Kernel:
         current = {name: getattr(self._options, name) for name in kernel.__kwdefaults__ or ()}
         return kernel(self._function, **current | options)
 
-    def _launch(self, sizes: Sizes, /, *args: Any, **kwargs: Any) -> None:
-        grid, block, stream, shared_bytes = sizes
+    def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[None, Writer]:
+        launched = self._launch(args[0], args[1:], kwargs)
+
+        def write(generation: int) -> Shortcut:
+            from forgec.runtime.shortcuts import kernels
+
+            return kernels.write(self._signature, args, kwargs, launched, generation)
+
+        return None, write
+
+    def _launch(self, sizes: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Launched:
+        grid, block, stream, shared_bytes = geometry.parse(sizes)
         wide_grid = geometry.is_wide(grid, block)
         device, variant, values = self._resolve(self._bind(args, kwargs), stream, wide_grid)
         overlapping = variant.overlapping(values)
@@ -134,11 +134,11 @@ class Kernel:
                 raise ValueError(f"`{buffer.name}` is read-only, and {variant.program.name} writes to it")
         queue = current_queue(device, views) if stream is None else queue_of(stream, device)
         device.raise_failure()
-        if 0 in grid:
-            return
-        for view, (_, buffer) in zip(views, variant.arrays, strict=True):
-            view.order(queue, buffer.written)
-        queue.launch(function, grid, block, shared_bytes, variant.pack(values, queue, shared_bytes))
+        if 0 not in grid:
+            for view, (_, buffer) in zip(views, variant.arrays, strict=True):
+                view.order(queue, buffer.written)
+            queue.launch(function, grid, block, shared_bytes, variant.pack(values, queue, shared_bytes))
+        return Launched(variant, values, overlapping, function, queue, grid, block, shared_bytes)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> kernels.Call:
         named: Any = zip(self._positional, args, strict=False)
@@ -262,11 +262,3 @@ def _options(options: Options) -> Options:
         if value is not None and not 1 <= operator.index(value) <= most:
             raise ValueError(f"{name} must be from 1 to {most}, not {value}")
     return options
-
-
-def _byte_count(size: Any) -> int:
-    if not hasattr(size, "__index__"):
-        raise TypeError(f"dynamic shared bytes must be an int, not {size!r}")
-    if operator.index(size) < 0:
-        raise ValueError(f"dynamic shared bytes cannot be negative: {size}")
-    return operator.index(size)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forgec.backends import mailbox
-from forgec.backends.device import Device, Queue
+from forgec.backends.device import Device, Dim3, Queue
 from forgec.backends.target import Compiled, Target
 from forgec.codegen import abi
 from forgec.frontend.builder import Options
@@ -22,6 +22,19 @@ from forgec.tree.nodes import Buffer, Parameter, Program
 Getter = Callable[[list[Any], Queue, int], Any]
 
 
+class Launched(NamedTuple):
+    """What the general path made of one launch."""
+
+    variant: Specialization
+    values: list[Any]
+    overlapping: bool
+    function: Any
+    queue: Queue
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
+
 class Specialization:
     def __init__(self, program: Program, captures: Captures, target: Target, options: Options) -> None:
         self.program = program
@@ -31,7 +44,7 @@ class Specialization:
         self.arrays: list[tuple[int, Buffer]] = [
             (p.slot, p.buffer) for p in program.parameters if p.buffer and p.slot is not None
         ]
-        self._risky_pairs = [
+        self.risky_pairs = [
             (first, second)
             for (first, a), (second, b) in itertools.combinations(self.arrays, 2)
             if a.written or b.written
@@ -44,7 +57,7 @@ class Specialization:
 
     def overlapping(self, values: list[Any]) -> bool:
         """Whether an array that the kernel writes overlaps another."""
-        return any(values[first].overlaps(values[second]) for first, second in self._risky_pairs)
+        return any(values[first].overlaps(values[second]) for first, second in self.risky_pairs)
 
     def compiled(self, overlapping: bool) -> Compiled:
         if overlapping not in self._compiled:

@@ -18,7 +18,7 @@ from forgec.runtime.views import View
 _LOWEST_ADDRESS = 2**20
 
 # The queues of the enclosing `with` blocks, the innermost last.
-_entered: contextvars.ContextVar[tuple[Queue, ...]] = contextvars.ContextVar("forgec streams", default=())
+ENTERED: contextvars.ContextVar[tuple[Queue, ...]] = contextvars.ContextVar("forgec streams", default=())
 
 
 def current_queue(device: Device, views: Iterable[View] = ()) -> Queue:
@@ -29,7 +29,7 @@ def current_queue(device: Device, views: Iterable[View] = ()) -> Queue:
 def _current_queue(device: Device, library_queues: Iterable[Callable[[], Queue] | None]) -> Queue:
     if (graph := _graph_queue(device)) is not None:
         return graph
-    for queue in reversed(_entered.get()):
+    for queue in reversed(ENTERED.get()):
         if queue.device is device:
             return queue
     first = next(filter(None, library_queues), None)
@@ -38,7 +38,7 @@ def _current_queue(device: Device, library_queues: Iterable[Callable[[], Queue] 
 
 def _graph_queue(device: Device) -> Queue | None:
     """Inside `with graph:`, the work of every stream is captured, in the order of the program."""
-    for queue in _entered.get():
+    for queue in ENTERED.get():
         if queue.recording is not None:
             if queue.device is not device:
                 raise ValueError(f"a graph is being captured on {queue.device}, but this work is on {device}")
@@ -47,17 +47,17 @@ def _graph_queue(device: Device) -> Queue | None:
 
 
 def _refuse_capture(doing: str) -> None:
-    if any(queue.recording is not None for queue in _entered.get()):
+    if any(queue.recording is not None for queue in ENTERED.get()):
         raise ValueError(f"cannot {doing} while a graph is being captured: nothing has run yet")
 
 
 @contextlib.contextmanager
 def use_queue(queue: Queue) -> Iterator[None]:
-    token = _entered.set((*_entered.get(), queue))
+    token = ENTERED.set((*ENTERED.get(), queue))
     try:
         yield
     finally:
-        _entered.reset(token)
+        ENTERED.reset(token)
 
 
 def queue_of(stream: Any, device: Device) -> Queue:
@@ -69,7 +69,7 @@ def queue_of(stream: Any, device: Device) -> Queue:
     elif isinstance(stream, int):
         queue = library_streams.queue_for(device, stream) or device.foreign_queue(_checked_handle(stream))
     else:
-        queue = device.foreign_queue(_handle_of(stream), stream)
+        queue = device.foreign_queue(handle_of(stream), stream)
     return _graph_queue(device) or queue
 
 
@@ -77,7 +77,7 @@ def chosen_queue(stream: Any, device: Device, views: Iterable[View] = ()) -> Que
     return current_queue(device, views) if stream is None else queue_of(stream, device)
 
 
-def _handle_of(stream: Any) -> int:
+def handle_of(stream: Any) -> int:
     if callable(protocol := getattr(stream, "__cuda_stream__", None)):
         return int(protocol()[1])
     for name in ("cuda_stream", "ptr"):
@@ -129,11 +129,11 @@ class Stream:
         return f"<stream {self._queue.number} on {self.device}>"
 
     def __enter__(self) -> Self:
-        _entered.set((*_entered.get(), self._queue))
+        ENTERED.set((*ENTERED.get(), self._queue))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        ENTERED.set(ENTERED.get()[:-1])
 
     @property
     def handle(self) -> int:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from forgec.backends.cuda.driver import Context, check, cu
+from forgec.backends.cuda.driver import Context, check, cu, error_for
 from forgec.backends.cuda.lifetimes import Lifetimes
 from forgec.backends.cuda.pool import Pool
 from forgec.backends.cuda.queue import CudaQueue
 from forgec.backends.cuda.target import ARCHITECTURES, find_target
-from forgec.backends.device import Device, Queue, made_once
+from forgec.backends.device import DRIVER_FUNCTIONS, Device, Driver, Queue, made_once
 from forgec.backends.mailbox import Mailbox
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError, DeviceError
@@ -20,6 +20,7 @@ from forgec.errors import CompileError, DeviceError
 _LOG_BYTES = 4096
 _OLDEST_DRIVER = 13000  # the one that cuda-bindings 13 takes its entry points from
 _LEGACY_STREAM = 1
+_SIGNATURES = 12000  # the release whose functions shortcuts call
 # A program that keeps making streams must not pile up their scratch memory. torch has 128 on each GPU.
 _MOST_FOREIGN_QUEUES = 256
 
@@ -138,6 +139,15 @@ class CudaDevice(Device):
         with self.context.relaxed():
             return Mailbox(self)
 
+    @made_once
+    def driver(self) -> Driver | None:
+        flags = int(cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM)
+        functions = {
+            name: int(check(cu.cuGetProcAddress(name.encode(), _SIGNATURES, flags), f"find {name}")[0])
+            for name in DRIVER_FUNCTIONS
+        }
+        return Driver(int(self.context.handle), functions, self._stream_id, _fail_launch)
+
     def new_queue(self) -> Queue:
         return CudaQueue(self)
 
@@ -148,8 +158,7 @@ class CudaDevice(Device):
             # Asking a stream for its id would spoil its capture, and the scratch is the graph's anyway.
             return CudaQueue(self, handle, owner)
         # Handles are recycled, and ids are not.
-        with self.context.relaxed():
-            key = int(self.context.call("identify a stream", cu.cuStreamGetId, cu.CUstream(handle)))
+        key = self._stream_id(handle)
         queue = self._foreign_queues.get(key)
         if queue is None:
             queue = self._foreign_queues.setdefault(key, CudaQueue(self, handle, owner))
@@ -157,6 +166,10 @@ class CudaDevice(Device):
                 self._forget(old)
         queue.owner = owner if queue.owner is None else queue.owner
         return queue
+
+    def _stream_id(self, handle: int) -> int:
+        with self.context.relaxed():
+            return int(self.context.call("identify a stream", cu.cuStreamGetId, cu.CUstream(handle)))
 
     def _forget(self, key: int) -> None:
         queue = self._foreign_queues.pop(key, None)
@@ -210,6 +223,10 @@ class CudaDevice(Device):
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(check(cu.cuDeviceGetAttribute(attribute, self._handle), "inspect the GPU"))
+
+
+def _fail_launch(status: int) -> NoReturn:
+    raise error_for(cu.CUresult(status), "launch")
 
 
 def device_index_of(pointer: int) -> int:

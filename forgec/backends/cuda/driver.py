@@ -11,15 +11,19 @@ from cuda.bindings import driver as cu
 
 from forgec.errors import DeviceError
 
-__all__ = ["Context", "check", "cu"]
+__all__ = ["Context", "check", "cu", "error_for"]
+
+
+def error_for(status: Any, doing: str) -> DeviceError:
+    name, text = (lookup(status)[1] for lookup in (cu.cuGetErrorName, cu.cuGetErrorString))
+    return DeviceError(f"cannot {doing}: {(text or b'').decode()} ({(name or b'').decode()})")
 
 
 def check(result: tuple[Any, ...], doing: str) -> Any:
     """What a driver call returned after its status: None, one value or a tuple."""
     status, *values = result
     if status != cu.CUresult.CUDA_SUCCESS:
-        name, text = (lookup(status)[1] for lookup in (cu.cuGetErrorName, cu.cuGetErrorString))
-        raise DeviceError(f"cannot {doing}: {(text or b'').decode()} ({(name or b'').decode()})")
+        raise error_for(status, doing)
     return values[0] if len(values) == 1 else tuple(values) or None
 
 
