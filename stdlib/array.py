@@ -67,7 +67,7 @@ class Array(View):
 
     def copy(self) -> Array:
         """A contiguous copy on the same device."""
-        return _library().copy(self)  # type: ignore[no-any-return]
+        return _library().copy(self)
 
     def numpy(self) -> np.ndarray:
         """A copy on the host, once the work on this array is done."""

@@ -115,7 +115,8 @@ def full(shape: Any, value: Any, dtype: Any = None, device: Where = None) -> Arr
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, device: Where = None) -> Array:
     """Evenly spaced values, as `np.arange` gives them."""
-    return to_device(np.arange(*((0, start) if stop is None else (start, stop)), step, dtype=dtype), device)
+    start, stop = (0, start) if stop is None else (start, stop)
+    return to_device(np.arange(start, stop, step, dtype=dtype), device)
 
 
 def scratch(name: Hashable, count: int, dtype: Any, device: Where = None) -> Array:

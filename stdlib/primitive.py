@@ -160,7 +160,7 @@ def _variant(kernel: Kernel, math: str, max_threads: int, min_blocks: int | None
 
 
 class Primitive(Repeatable):
-    """A library function. It is written as a planner, which takes a `Plan` and views, and gives the result."""
+    """A library function. Its planner takes a `Plan` and views, and gives the result."""
 
     def __init__(self, planner: Callable[..., Any]) -> None:
         functools.update_wrapper(self, planner)

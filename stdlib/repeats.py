@@ -56,7 +56,7 @@ def write(args: Arguments, kwargs: Keywords, plan: Plan, result: Any, generation
         launcher.add(launch, known | windows, launch.grid)
     given = call.rebuild(result)
     launcher.submit()
-    return r.finish(given)  # type: ignore[no-any-return]
+    return r.finish(given)
 
 
 class _Call:

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +90,8 @@ class _Held:
         return 0
 
 
-class Global(NamedTuple):
+@dataclass(frozen=True)
+class Global:
     """Reads a function's global or built-in."""
 
     name: str
@@ -100,7 +101,8 @@ class Global(NamedTuple):
         return scope[self.name] if self.name in scope else function.__builtins__[self.name]
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True)
+class Cell:
     """Reads a variable of a function's closure."""
 
     position: int

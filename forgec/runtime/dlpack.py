@@ -106,7 +106,9 @@ def view_of(array: Any, device: Device, queue: Queue | None, immutable: bool = F
     if tensor.strides and shape:
         strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
     pointer = (tensor.data or 0) + tensor.byte_offset
-    return View(device, pointer, shape, strides, dtype, capsule, writable, queue and (lambda: queue))
+    return View(
+        device, pointer, shape, strides, dtype, capsule, writable, None if queue is None else lambda: queue
+    )
 
 
 def _dtype(tensor: Tensor) -> np.dtype:

@@ -65,7 +65,9 @@ def allocator_like(model: Any, shape: Shape, dtype: np.dtype) -> Callable[[], An
         return functools.partial(np.empty, shape, dtype)
     if is_a(model, "torch", "Tensor"):
         theirs = next((theirs for theirs, ours in _torch_types().items() if ours == dtype), None)
-        return theirs and functools.partial(sys.modules["torch"].empty, shape, dtype=theirs, device=model.device)
+        return theirs and functools.partial(
+            sys.modules["torch"].empty, shape, dtype=theirs, device=model.device
+        )
     if is_a(model, "cupy", "ndarray") and not dtype.names:
         return functools.partial(_cupy_empty, model.device.id, shape, dtype)
     return None
@@ -165,7 +167,7 @@ def _interface_view(array: Any, interface: dict[str, Any]) -> View:
 
 def _described_dtype(interface: dict[str, Any]) -> np.dtype:
     if interface["typestr"][1] == "V" and "descr" in interface:
-        return np.lib.format.descr_to_dtype(interface["descr"])  # type: ignore[no-any-return]
+        return np.lib.format.descr_to_dtype(interface["descr"])
     return np.dtype(interface["typestr"])
 
 

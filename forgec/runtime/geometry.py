@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
 
 
 def parse(subscript: tuple[Any, ...]) -> Sizes:
-    grid, block, stream, shared = (*subscript, *(None, 0)[len(subscript) - 2 :])
+    grid, block, stream, shared = subscript + (None, 0)[len(subscript) - 2 :]
     if grid is COVER:
         return Sizes(as_dim3(block, "the shape"), None, stream, byte_count(shared))
     return Sizes(as_dim3(grid, "the grid"), as_dim3(block, "the block"), stream, byte_count(shared))
@@ -48,11 +48,12 @@ def as_dim3(size: Any, role: str) -> Dim3:
         raise ValueError(f"{role} has one to three dimensions, not {len(extents)}")
     if min(extents) < 0:
         raise ValueError(f"{role} cannot be negative: {size!r}")
-    return (*extents, 1, 1)[:3]  # type: ignore[return-value]
+    x, y, z = (*extents, 1, 1)[:3]
+    return x, y, z
 
 
 def is_wide(grid: Dim3, block: Dim3 | None) -> bool:
-    """Whether `global_dim` may need over 31 bits. Without a block, `grid` is a shape for `cover` to round up."""
+    """Whether `global_dim` may need over 31 bits. Without a block, `grid` is a shape for `cover`."""
     if block is None:
         return max(grid) > SMALL_LIMIT - Limits().max_threads
     return max(map(operator.mul, grid, block)) > SMALL_LIMIT
@@ -71,7 +72,8 @@ def check(device: Device, grid: Dim3, block: Dim3, most_threads: int, shared_byt
             raise ValueError(f"the {role} {extents} is too large: {device} allows up to {most}")
     if shared_bytes > limits.shared_bytes:
         raise ValueError(
-            f"the launch needs {shared_bytes:,} bytes of shared memory, and {device} allows {limits.shared_bytes:,}"
+            f"the launch needs {shared_bytes:,} bytes of shared memory, "
+            f"and {device} allows {limits.shared_bytes:,}"
         )
 
 
@@ -91,12 +93,12 @@ def cover(device: Device, shape: Dim3, most_threads: int) -> tuple[Dim3, Dim3]:
         grow(axis, most, budget)
     if shape[1:] == (1, 1):
         block[0] = max(block[0], min(device.warp_size, most_threads))
-    grid = tuple(-(-extent // threads) for extent, threads in zip(shape, block, strict=True))
-    return grid, tuple(block)  # type: ignore[return-value]
+    x, y, z = (-(-extent // threads) for extent, threads in zip(shape, block, strict=True))
+    return (x, y, z), (block[0], block[1], block[2])
 
 
 def covered_alike(shape: Any, limits: Limits) -> list[tuple[int, int]]:
-    """For each axis, the least and the most extent for which `cover` picks the block that it does for `shape`."""
+    """For each axis, the least and the most extent for which `cover` picks the same block as for `shape`."""
     ranges = []
     for extent, blocks in zip(as_dim3(shape, "the shape"), limits.max_grid, strict=True):
         # It only compares extents with blocks' powers of two, and with the largest grid.

@@ -76,7 +76,7 @@ class Kernel(Repeatable):
     def forall(
         self, shape: int | tuple[int, ...], stream: Any = None, shared_bytes: int = 0
     ) -> Callable[..., None]:
-        """A launch with enough threads for `global_idx(k)` to cover `shape[k]`. The kernel guards its edge."""
+        """A launch with enough threads for `global_idx(k)` to cover `shape[k]`. Kernels guard the edge."""
         return MethodType(self._call, (geometry.COVER, shape, stream, shared_bytes))
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:

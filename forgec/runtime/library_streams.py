@@ -14,7 +14,7 @@ from forgec.backends.device import Device, Queue
 def of_torch(device: Any) -> Callable[[], Queue]:
     def current() -> Queue:
         stream = sys.modules["torch"].cuda.current_stream(device.index)
-        return device.foreign_queue(stream.cuda_stream, stream)  # type: ignore[no-any-return]
+        return device.foreign_queue(stream.cuda_stream, stream)
 
     return current
 
@@ -23,7 +23,7 @@ def of_torch(device: Any) -> Callable[[], Queue]:
 def of_cupy(device: Any) -> Callable[[], Queue]:
     def current() -> Queue:
         stream = sys.modules["cupy"].cuda.get_current_stream(device.index)
-        return device.foreign_queue(stream.ptr, stream)  # type: ignore[no-any-return]
+        return device.foreign_queue(stream.ptr, stream)
 
     return current
 

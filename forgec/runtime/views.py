@@ -99,7 +99,7 @@ class View:
         return max(low, other_low) < min(high, other_high) and self.device is other.device
 
     def order(self, queue: Queue, writes: bool) -> None:
-        """Makes `queue` wait for earlier work on this memory, which lasts through the work that comes next."""
+        """Makes `queue` wait for earlier work on this memory, and keeps it for the work that comes next."""
         if isinstance(self.owner, Allocation):
             return self.owner.order(queue, writes)
         theirs = self.library_queue() if self.library_queue else None

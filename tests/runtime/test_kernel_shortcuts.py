@@ -63,6 +63,19 @@ def test_every_kind_of_number(device, warm, cls):
     assert not general and out.numpy()[0] == value
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.complex64])
+def test_a_weak_number_is_rounded_as_on_the_general_path(device, warm, dtype):
+    out, expected = fc.zeros(1, dtype), fc.zeros(1, dtype)
+    kind = complex if out.dtype.kind == "c" else float
+    general = warm(lambda: store[1, 1](out, kind(0)))
+    for value in (0.1, -1e-40, 1e300, 1 + 2**-8 + 2**-40):
+        general.clear()
+        store[1, 1](out, kind(value))
+        assert not general
+        store.with_options()[1, 1](expected, kind(value))
+        assert out.numpy().tobytes() == expected.numpy().tobytes()
+
+
 def test_numbers_of_another_kind(device, warm):
     out = fc.zeros(1, np.int64)
     for value in (5, -1, 2**31, -(2**63), 2.5, True, np.uint8(200)):
@@ -137,8 +150,8 @@ def test_no_stale_code(device, warm, monkeypatch):
     assert result() == 220
     fc.override(helper)(lambda v: 9)
     assert result() == 9
-    del helper
-    with pytest.raises(fc.CompileError, match="helper"):
+    helper = [1]
+    with pytest.raises(fc.CompileError, match="list"):
         run[1, 1](out)
 
 
@@ -192,7 +205,11 @@ def touch(x, y):
     y[0, 0] = x[0, 0]
 
 
-windows = st.tuples(st.integers(0, 80), st.tuples(*[st.integers(1, 3)] * 2), st.tuples(*[st.sampled_from([-16, -4, 0, 1, 4, 8, 16])] * 2))
+windows = st.tuples(
+    st.integers(0, 80),
+    st.tuples(*[st.integers(1, 3)] * 2),
+    st.tuples(*[st.sampled_from([-16, -4, 0, 1, 4, 8, 16])] * 2),
+)
 
 
 def test_a_shortcut_fits_exactly_the_arrays_that_pick_its_code(warm):
@@ -291,7 +308,10 @@ def test_no_wait_between_streams_is_skipped(card, warm):
 
 def test_a_failure_a_capture_or_a_reused_handle_goes_to_the_general_path(card, warm):
     (x, y), stream = pair(card), fc.Stream(card)
-    for change in (lambda: card.stream_ids.update({stream.handle: 5}), lambda: card.capturing.add(stream.handle)):
+    for change in (
+        lambda: card.stream_ids.update({stream.handle: 5}),
+        lambda: card.capturing.add(stream.handle),
+    ):
         general = warm(lambda: saxpy[1, 4, stream](0.0, x, y))
         change()
         saxpy[1, 4, stream](0.0, x, y)

@@ -63,7 +63,9 @@ def test_other_layouts_and_overlaps_are_planned_anew(device, warm):
 def test_other_values_are_planned_anew(device, warm):
     x = fc.zeros(3)
     for value in (0.0, -0.0, 1, 2.5):
-        assert_array_equal(stdlib.fill(x, value).numpy().view(np.int64), np.full(3, value, float).view(np.int64))
+        assert_array_equal(
+            stdlib.fill(x, value).numpy().view(np.int64), np.full(3, value, float).view(np.int64)
+        )
         warm(lambda: stdlib.fill(x, value))  # noqa: B023
     y, axes = fc.ones((2, 3)), [0]
     for axes[0] in (0, 0, 0, 1):

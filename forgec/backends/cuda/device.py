@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from forgec.backends.cuda.driver import Context, check, cu, error_for
 from forgec.backends.cuda.lifetimes import Lifetimes
 from forgec.backends.cuda.pool import Pool
 from forgec.backends.cuda.queue import CudaQueue
-from forgec.backends.cuda.target import ARCHITECTURES, find_target
+from forgec.backends.cuda.target import ARCHITECTURES, CudaTarget, find_target
 from forgec.backends.device import DRIVER_FUNCTIONS, Device, Driver, Queue, made_once
 from forgec.backends.mailbox import Mailbox
 from forgec.backends.target import Compiled
@@ -74,7 +74,7 @@ class CudaFunction:
             cu.cuModuleLoadDataEx, compiled._binary + b"\0", 2, options, [log, len(log)]
         )
         if result[0] == cu.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
-            needed = getattr(device.target, "oldest_driver")  # noqa: B009
+            needed = device.target.oldest_driver
             raise DeviceError(
                 f"the NVIDIA driver is too old: {compiled.target} needs one for CUDA {needed} or later"
             )
@@ -89,6 +89,8 @@ class CudaFunction:
 
 
 class CudaDevice(Device):
+    target: CudaTarget
+
     def __init__(self, index: int) -> None:
         super().__init__()
         self.index = index
@@ -106,7 +108,7 @@ class CudaDevice(Device):
             raise DeviceError(
                 f"{self.model} is sm_{capability}, and forgec needs sm_{min(ARCHITECTURES)} or later"
             )
-        self.target: Any = find_target(f"sm_{max(suitable)}")
+        self.target = cast(CudaTarget, find_target(f"sm_{max(suitable)}"))
         self.limits = self.target.limits._replace(
             shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         )
@@ -126,7 +128,7 @@ class CudaDevice(Device):
         return Lifetimes(self.context)
 
     @made_once
-    def default_queue(self) -> CudaQueue:  # type: ignore[override]
+    def default_queue(self) -> CudaQueue:
         return CudaQueue(self, handle=0)
 
     @made_once

@@ -65,7 +65,8 @@ class Pool:
                 return CudaMemory(int(check(result, f"allocate {size:,} bytes")), size, queue)
         free, total = self._context.call("measure free memory", cu.cuMemGetInfo)
         raise DeviceError(
-            f"out of memory: cannot allocate {size:,} bytes on {self._device}, which has {free:,} of {total:,} free"
+            f"out of memory: cannot allocate {size:,} bytes on {self._device}, "
+            f"which has {free:,} of {total:,} free"
         )
 
     def trim(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forgec.frontend.captures import is_opaque
 from forgec.runtime import geometry
 from forgec.runtime.foreign import adopt
 from forgec.runtime.shortcuts import Arguments, Keywords, Shortcut, Unusual, arrays, objects, values
@@ -16,7 +17,6 @@ from forgec.runtime.shortcuts.routine import Routine, Word
 from forgec.runtime.specializations import Launched
 from forgec.runtime.streams import Stream, handle_of
 from forgec.runtime.views import View
-from forgec.frontend.captures import is_opaque
 from forgec.types.arrays import SMALL_LIMIT
 from forgec.types.scalars import BY_CLASS
 
@@ -54,7 +54,7 @@ def write(
     launcher = Launcher(r, launch.queue, generation)
     launcher.add(launch, slots, grid)
     launcher.submit()
-    return r.finish(r.constant(None))  # type: ignore[no-any-return]
+    return r.finish(r.constant(None))
 
 
 def _leaves(given: _Given | tuple[Any, ...]) -> Iterator[_Given]:
@@ -83,7 +83,9 @@ def _grid(word: Word, sizes: tuple[Any, ...], launch: Launched) -> list[Word]:
         shape = _extents(second, sizes[1])
         for extent, (least, most) in zip(shape, geometry.covered_alike(sizes[1], limits), strict=True):
             r.require((extent >= least) & (extent <= most))
-        grid = [(extent + (threads - 1)) // threads for extent, threads in zip(shape, launch.block, strict=True)]
+        grid = [
+            (extent + (threads - 1)) // threads for extent, threads in zip(shape, launch.block, strict=True)
+        ]
     else:
         grid = _extents(first, sizes[0])
         for extent, threads in zip(_extents(second, sizes[1]), launch.block, strict=True):

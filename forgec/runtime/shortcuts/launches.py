@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from forgec.backends.device import Allocation, Driver, Queue
 from forgec.codegen import abi
 from forgec.frontend import registry
+from forgec.frontend.conversions import host_converter
 from forgec.runtime import checking, dlpack, library_streams, streams
 from forgec.runtime.shortcuts import Unusual, objects
 from forgec.runtime.shortcuts.arrays import Reading
@@ -19,7 +20,7 @@ from forgec.runtime.shortcuts.routine import WORD, Routine, Word
 from forgec.runtime.shortcuts.values import Slots
 from forgec.runtime.specializations import Launched
 from forgec.tree.nodes import Parameter
-from forgec.types.scalars import BY_CLASS
+from forgec.types.scalars import BY_CLASS, FLOAT32, FLOAT64, Scalar
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # the keys of cuLaunchKernel's `extra`
 
@@ -127,7 +128,9 @@ class Launcher:
         if current is library_streams.of_torch(device):
             if (exchange := dlpack.exchange_of(sys.modules["torch"].Tensor)) is not None:
                 handle = r.room()
-                r.require(r.call(exchange.current_stream, dlpack.CUDA, index, handle, returns="i32").equals(0))
+                r.require(
+                    r.call(exchange.current_stream, dlpack.CUDA, index, handle, returns="i32").equals(0)
+                )
                 return handle.load()
         return objects.integer(objects.attribute(objects.call(r, current), "handle"))
 
@@ -143,7 +146,14 @@ class Launcher:
     def _submit_to_driver(self, ready: _Ready, driver: Driver) -> None:
         r, launch = self._r, ready.example
         extra = r.room(6 * WORD)
-        words = _BUFFER_POINTER, ready.parameters, _BUFFER_SIZE, extra + 5 * WORD, _END, ready.size
+        words: Sequence[Word | int] = (
+            _BUFFER_POINTER,
+            ready.parameters,
+            _BUFFER_SIZE,
+            extra + 5 * WORD,
+            _END,
+            ready.size,
+        )
         for at, word in enumerate(words):
             extra.store(WORD * at, word)
         r.constant(launch.function)
@@ -178,11 +188,19 @@ def _bits(parameter: Parameter, found: Word | Reading, example: Any) -> Word | N
         if parameter.part == "pointer":
             return found.pointer
         return getattr(found, parameter.part)[parameter.axis] if found.shape else None
-    type_ = BY_CLASS[type(example)]
-    type_ = type_.part if type_.kind == "c" else type_
-    if type_.strong is not getattr(parameter.value.type, "strong", None):
-        raise Unusual
-    if type(example) in (int, bool):
+    source, wanted = BY_CLASS[type(example)], parameter.value.type
+    assert isinstance(wanted, Scalar)
+    source = (source.part if source.kind == "c" else source).strong
+    if source is wanted.strong and type(example) in (int, bool):
         return objects.integer(found)
     # Python's floats and NumPy's scalars all hold their bits right after the header.
-    return found.load(objects.HEADER + (type_.size if parameter.part == "imag" else 0), type_.size)
+    offset = objects.HEADER + (source.size if parameter.part == "imag" else 0)
+    if source is wanted.strong:
+        return found.load(offset, source.size)
+    if (source, wanted) == (FLOAT64, FLOAT32):
+        return found.load(offset).narrowed()
+    if wanted.kind != "f":
+        raise Unusual
+    part, convert = "imag" if parameter.part == "imag" else "real", host_converter(wanted.strong)
+    converted = objects.call(found.routine, lambda number: convert(getattr(number, part)), found)
+    return converted.load(objects.HEADER, wanted.size)

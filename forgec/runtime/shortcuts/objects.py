@@ -115,7 +115,9 @@ def new_tuple(r: Routine, members: Sequence[Word]) -> Word:
     return result
 
 
-def arguments(r: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Word], dict[str, Word]]:
+def arguments(
+    r: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[Word], dict[str, Word]]:
     """The objects of a call with as many arguments as this one, and the same keywords."""
     positional = items(r.args, args)
     r.require(r.call("PyDict_Size", r.kwargs).equals(len(kwargs)))

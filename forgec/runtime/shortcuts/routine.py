@@ -81,6 +81,13 @@ class Word:
             value = self.routine.compute(f"trunc i64 {value} to i{8 * size}")
         self.routine.lines.append(f"store i{8 * size} {value}, ptr {self._at(offset)}, align 1")
 
+    def narrowed(self) -> Word:
+        """From the bits of a float64 to those of the nearest float32."""
+        value = self
+        for step in ("bitcast i64 {} to double", "fptrunc double {} to float", "bitcast float {} to i32"):
+            value = self.routine.compute(step.format(value))
+        return self.routine.compute(f"zext i32 {value} to i64")
+
     def _at(self, offset: int) -> Word:
         base = self.routine.compute(f"inttoptr i64 {self} to ptr")
         return self.routine.compute(f"getelementptr i8, ptr {base}, i64 {offset}")
@@ -144,7 +151,7 @@ class Routine:
         return reference
 
     def require(self, condition: Word) -> None:
-        """Declines the call unless the word is nonzero. An `Exception` is left for the general path to meet."""
+        """Declines the call unless the word is nonzero. It forgets any `Exception` that is set."""
         self._branch(condition, "decline")
 
     def raise_unless(self, condition: Word) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
 from types import FunctionType
 from typing import Any
 
@@ -65,7 +64,7 @@ class Replayer:
 
     def __init__(self, r: Routine) -> None:
         self._r = r
-        self._taken: dict[Hashable, Word | Reading] = {}
+        self._taken: dict[tuple[object, ...], Word | Reading] = {}
 
     def replay(self, captures: Captures, values: list[Any], slots: Slots) -> None:
         """Adds to `slots` what the steps read. `values` is what they gave for the example."""
