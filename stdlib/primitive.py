@@ -19,7 +19,7 @@ from forgec.frontend.captures import Captures
 from forgec.runtime.foreign import adopt, allocator_like
 from forgec.runtime.kernel import MATH_MODES, Kernel
 from forgec.runtime.scratch import scratch_view
-from forgec.runtime.shortcuts import Arguments, Keywords, Repeatable, Shortcut, Writer
+from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Writer
 from forgec.runtime.specializations import Launched
 from forgec.runtime.streams import current_queue, use_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
@@ -177,7 +177,8 @@ class Primitive(Repeatable):
     def __reduce__(self) -> str:
         return self.planner.__name__
 
-    __call__ = Repeatable._call
+    # The slot's descriptor, so that no Python frame comes between a call and its shortcut.
+    __call__: Callable[..., Any] = vars(Repeatable)["_entry"]
 
     def compile(
         self, *args: Any, target: str | None = None, math: str = "default", **kwargs: Any
@@ -195,7 +196,7 @@ class Primitive(Repeatable):
         plan.run()
         result = plan.as_given(result)
 
-        def write(generation: int) -> Shortcut:
+        def write(generation: int) -> Builder:
             from forgec.stdlib import repeats
 
             return repeats.write(args, kwargs, plan, result, generation)

@@ -18,7 +18,7 @@ import numpy as np
 from forgec.backends.device import Allocation, Queue
 from forgec.frontend.captures import Captures, is_opaque
 from forgec.frontend.source import in_library
-from forgec.runtime.shortcuts import Arguments, Keywords, Shortcut, Unusual, arrays, objects, values
+from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Unusual, arrays, objects, values
 from forgec.runtime.shortcuts.arrays import Reading
 from forgec.runtime.shortcuts.launches import Launcher
 from forgec.runtime.shortcuts.routine import Routine, Word
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from forgec.stdlib.primitive import Plan
 
 
-def write(args: Arguments, kwargs: Keywords, plan: Plan, result: Any, generation: int) -> Shortcut:
+def write(args: Arguments, kwargs: Keywords, plan: Plan, result: Any, generation: int) -> Builder:
     # Without an array, the device would depend on the environment.
     if plan.runs != 1 or not plan.arguments or plan.queue is None:
         raise Unusual

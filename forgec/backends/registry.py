@@ -82,7 +82,9 @@ def find_target(name: str) -> Target:
     if not isinstance(name, str):
         raise TypeError(f"a target is a name such as 'sm_90' or 'cpu', not {name!r}")
     for backend in BACKENDS:
-        if (target := _backend(backend).find_target(name)) is not None:
+        with _lock:
+            target = _backend(backend).find_target(name)
+        if target is not None:
             return target
     known = "; ".join(_backend(backend).TARGETS for backend in BACKENDS)
     raise ValueError(f"unknown target {name!r}: use {known}")

@@ -23,7 +23,7 @@ from forgec.frontend.captures import History
 from forgec.runtime import geometry
 from forgec.runtime.checking import is_checked
 from forgec.runtime.foreign import adopt
-from forgec.runtime.shortcuts import Arguments, Keywords, Repeatable, Shortcut, Writer
+from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Writer
 from forgec.runtime.specializations import Launched, Specialization
 from forgec.runtime.streams import Stream, current_queue, queue_of
 from forgec.runtime.views import View
@@ -71,13 +71,13 @@ class Kernel(Repeatable):
             raise TypeError(
                 "launch as kernel[grid, block], then optionally a stream and dynamic shared bytes"
             )
-        return MethodType(self._call, sizes)
+        return MethodType(self._entry, sizes)
 
     def forall(
         self, shape: int | tuple[int, ...], stream: Any = None, shared_bytes: int = 0
     ) -> Callable[..., None]:
         """A launch with enough threads for `global_idx(k)` to cover `shape[k]`. Kernels guard the edge."""
-        return MethodType(self._call, (geometry.COVER, shape, stream, shared_bytes))
+        return MethodType(self._entry, (geometry.COVER, shape, stream, shared_bytes))
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, without running. By default, for the device of the arrays."""
@@ -107,7 +107,7 @@ class Kernel(Repeatable):
     def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[None, Writer]:
         launched = self._launch(args[0], args[1:], kwargs)
 
-        def write(generation: int) -> Shortcut:
+        def write(generation: int) -> Builder:
             from forgec.runtime.shortcuts import kernels
 
             return kernels.write(self._signature, args, kwargs, launched, generation)

@@ -104,7 +104,7 @@ def test_structs_constants_functions_and_keywords(device, warm):
 
     out = fc.zeros(1, np.int64)
     general = warm(lambda: run[1, 1](Job(out, Range(1, 1000)), 1, 2, f=abs, times=2))
-    run[1, 1](Job(out, Range(5, int("1000"))), 3, 4, times=2, f=abs)
+    run[1, 1](Job(out, Range(5, int("1000"))), 3, 4, f=abs, times=2)
     assert not general and out.item() == 2012
     for step, options, expected in [(7, {"times": 2, "f": abs}, 17), (1000, {"times": 3, "f": abs}, 3003)]:
         run[1, 1](Job(out, Range(0, step)), 1, 2, **options)
@@ -227,7 +227,7 @@ def test_a_shortcut_fits_exactly_the_arrays_that_pick_its_code(warm):
         for other in others:
             y, _ = arguments(*other)
             fits = (y.array_type, y.overlaps(target)) == (x.array_type, x.overlaps(target))
-            assert (kernel._recent[0](((1, 1), y, target), {}) is None) == fits
+            assert (kernel._recent[0].attempt((1, 1), y, target) is None) == fits
 
     check()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from forgec.frontend.builder import Options
 from forgec.tree.nodes import Op
 
 _library_numbers = itertools.count()
+# Of two threads that filled a cache below at once, one would have its code unloaded.
+_loading = threading.RLock()
 
 
 class _SupportWriter(Writer):
@@ -48,7 +51,8 @@ def load(target: Target, code: bytes, symbol: str, imports: dict[str, int]) -> t
     for name, address in imports.items():
         builder.import_symbol(name, address)
     try:
-        library = builder.link(_jit(target), f"forgec{next(_library_numbers)}")
+        with _loading:
+            library = builder.link(_jit(target), f"forgec{next(_library_numbers)}")
     except RuntimeError as error:
         raise InternalError(f"cannot link {symbol}: {error}") from None
     return library[symbol], library
@@ -56,7 +60,8 @@ def load(target: Target, code: bytes, symbol: str, imports: dict[str, int]) -> t
 
 def support(target: Target, function: Callable[..., None]) -> int:
     """The address of a function that takes `frames.SUPPORT`, then an int64 for each required parameter."""
-    return _loaded_support(target, function)[0]
+    with _loading:
+        return _loaded_support(target, function)[0]
 
 
 @functools.cache

@@ -14,17 +14,17 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from forgec.frontend import registry
 from forgec.runtime.checking import is_checked
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-# Gives the call's result, or NotImplemented.
-Shortcut = Callable[[Arguments, Keywords], Any]
+# Makes a routine a builtin. A call that it declines goes to the fallback, or with None, gives NotImplemented.
+Builder = Callable[[Callable[..., Any] | None], Callable[..., Any]]
 # Takes the registry's generation at the start of the call.
-Writer = Callable[[int], Shortcut]
+Writer = Callable[[int], Builder]
 
 WARM_UP_CALLS = 8
 _LONGEST_WAIT = 1024
@@ -35,6 +35,11 @@ _MOST_GROUPS = 256
 
 class Unusual(Exception):
     """Only the general path can make this call."""
+
+
+class Shortcut(NamedTuple):
+    attempt: Callable[..., Any]  # gives NotImplemented for a call that it declines
+    entry: Callable[..., Any]  # passes such a call on
 
 
 class _Group:
@@ -55,9 +60,12 @@ class _Group:
 
 
 class Repeatable(abc.ABC):
-    """Something whose calls may take shortcuts."""
+    """Something whose calls may take shortcuts. They go to `_entry`, which is the latest one."""
+
+    __slots__ = ("__dict__", "__weakref__", "_entry")
 
     def __init__(self) -> None:
+        self._entry: Callable[..., Any] = self._call
         self._recent: tuple[Shortcut, ...] = ()
         self._groups: dict[Hashable, _Group] = {}
 
@@ -70,27 +78,30 @@ class Repeatable(abc.ABC):
         return None
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        for shortcut in self._recent:
-            if (result := shortcut(args, kwargs)) is not NotImplemented:
+        for attempt, entry in self._recent:
+            if (result := attempt(*args, **kwargs)) is not NotImplemented:
+                self._entry = entry
                 return result
         return self._search(args, kwargs)
 
     def _search(self, args: Arguments, kwargs: Keywords) -> Any:
         group = self._group(self._group_key(args, kwargs))
         for shortcut in group.shortcuts:
-            if (result := shortcut(args, kwargs)) is not NotImplemented:
+            if (result := shortcut.attempt(*args, **kwargs)) is not NotImplemented:
                 self._promote(shortcut)
                 return result
         generation = registry.generation
         result, write = self._perform(args, kwargs)
         if not is_checked() and group.is_due():
             with contextlib.suppress(Unusual):
-                shortcut = write(generation)
+                build = write(generation)
+                shortcut = Shortcut(build(None), build(self._call))
                 group.shortcuts = shortcut, *group.shortcuts[: _MOST_IN_GROUP - 1]
                 self._promote(shortcut)
         return result
 
     def _promote(self, shortcut: Shortcut) -> None:
+        self._entry = shortcut.entry
         self._recent = shortcut, *self._recent[: _MOST_RECENT - 1]
 
     def _group(self, key: Hashable) -> _Group:

@@ -11,7 +11,7 @@ import numpy as np
 from forgec.frontend.captures import is_opaque
 from forgec.runtime import geometry
 from forgec.runtime.foreign import adopt
-from forgec.runtime.shortcuts import Arguments, Keywords, Shortcut, Unusual, arrays, objects, values
+from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Unusual, arrays, objects, values
 from forgec.runtime.shortcuts.launches import Launcher
 from forgec.runtime.shortcuts.routine import Routine, Word
 from forgec.runtime.specializations import Launched
@@ -28,7 +28,7 @@ class _Given(NamedTuple):
 
 def write(
     signature: inspect.Signature, args: Arguments, kwargs: Keywords, launch: Launched, generation: int
-) -> Shortcut:
+) -> Builder:
     """`args` starts with the launch's sizes."""
     variant = launch.variant
     # Without an array, the device would depend on the environment.

@@ -119,6 +119,9 @@ def arguments(
     r: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[Word], dict[str, Word]]:
     """The objects of a call with as many arguments as this one, and the same keywords."""
-    positional = items(r.args, args)
-    r.require(r.call("PyDict_Size", r.kwargs).equals(len(kwargs)))
-    return positional, {name: entry(r.kwargs, name) for name in kwargs}
+    r.require(r.count.equals(len(args)))
+    r.require(r.keywords if kwargs else r.keywords.equals(0))
+    if kwargs:
+        require_equal(r.keywords, tuple(kwargs))
+    words = [r.args.load(WORD * at) for at in range(len(args) + len(kwargs))]
+    return words[: len(args)], dict(zip(kwargs, words[len(args) :], strict=True))

@@ -1,4 +1,4 @@
-"""Writes straight-line native code, and loads it as a CPython builtin that takes two objects.
+"""Writes straight-line native code, and loads it as a CPython builtin.
 
 Every value is a 64-bit word. Constants live in a table beside the code, so routines that differ only in
 addresses and sizes are compiled once, and can be kept in the disk cache.
@@ -11,16 +11,20 @@ import ctypes
 import functools
 import itertools
 import struct
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from forgec.backends.cpu import linker
 from forgec.backends.registry import find_target
+from forgec.runtime.shortcuts import Builder
 
 WORD = 8
 _SYMBOL = "forgec_shortcut"
 _TABLE_START = bytes.__basicsize__ - 1
-_METH_FASTCALL = 0x80
+_FASTCALL_WITH_KEYWORDS = 0x82
+# Of two threads that loaded the same code, only one would have its copy kept.
+_loading = threading.RLock()
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -94,18 +98,18 @@ class Word:
 
 
 class Routine:
-    """It returns NotImplemented from the first `require` that fails. It releases all that it `owns`."""
+    """It declines the call at the first `require` that fails. However it ends, it releases what it `owns`."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._entry = ["%result = alloca i64"]
         self._numbers = itertools.count()
-        self._constants: list[int] = []
+        self._constants: list[int] = []  # they follow the address of the fallback
         self._objects: list[object] = []
         self._owned: list[str] = []
-        self._table = self.compute("ptrtoint ptr %table to i64")
-        given = self.compute("ptrtoint ptr %given to i64")
-        self.args, self.kwargs = given.load(0), given.load(WORD)
+        self._table = Word(self, "%table")
+        # The address of all the arguments, how many are positional, and null or the names of the rest.
+        self.args, self.count, self.keywords = (Word(self, name) for name in ("%args", "%count", "%keywords"))
 
     def compute(self, instruction: str) -> Word:
         result = Word(self, f"%v{next(self._numbers)}")
@@ -116,7 +120,7 @@ class Routine:
         if isinstance(value, Word):
             return value
         self._constants.append(value % 2**64)
-        return self._table.load(_TABLE_START + WORD * (len(self._constants) - 1))
+        return self._table.load(_TABLE_START + WORD * len(self._constants))
 
     def constant(self, value: object) -> Word:
         """The address of an object, which lives as long as the routine."""
@@ -166,8 +170,8 @@ class Routine:
         yield
         self.lines += f"br label %{end}", f"{end}:"
 
-    def finish(self, result: Word) -> Any:
-        """The builtin, which returns the object `result`."""
+    def finish(self, result: Word) -> Builder:
+        """Ends the routine, which returns the object `result`."""
         self._return(result)
         self.lines.append("decline:")
         with self.when(self.call("PyErr_Occurred")):
@@ -177,11 +181,20 @@ class Routine:
         self.lines += "raise:", "store i64 0, ptr %result", "br label %exit", "exit:"
         for slot in self._owned:
             self.call("Py_DecRef", self.compute(f"load i64, ptr {slot}"))
+        result, fallback = self.compute("load i64, ptr %result"), self._table.load(_TABLE_START)
+        with self.when(result.equals(self.constant(NotImplemented)) & fallback.differs(self.constant(None))):
+            self.call("Py_DecRef", result)
+            instead = self.call("PyObject_Vectorcall", fallback, self.args, self.count, self.keywords)
+            self.lines.append(f"store i64 {instead}, ptr %result")
         self.lines.append(f"ret i64 {self.compute('load i64, ptr %result')}")
-        body = "\n".join(self._entry + self.lines)
-        definition, _ = _load(f"define i64 @{_SYMBOL}(ptr %table, ptr %given) nounwind {{\n{body}\n}}")
-        table = _Table(struct.pack(f"{len(self._constants)}Q", *self._constants))
-        table.objects = self._objects
+        header = f"define i64 @{_SYMBOL}(i64 %table, i64 %args, i64 %count, i64 %keywords) nounwind {{"
+        with _loading:
+            definition, _ = _load("\n".join([header, *self._entry, *self.lines, "}"]))
+        return functools.partial(self._builtin, definition)
+
+    def _builtin(self, definition: _MethodDefinition, fallback: Callable[..., Any] | None) -> Any:
+        table = _Table(struct.pack(f"{len(self._constants) + 1}Q", id(fallback), *self._constants))
+        table.objects = [fallback, *self._objects]
         return _new_builtin(ctypes.addressof(definition), table, None)
 
     def _return(self, result: Word) -> None:
@@ -197,7 +210,7 @@ class Routine:
 def _load(text: str) -> tuple[_MethodDefinition, Any]:
     target = find_target("cpu")
     address, library = linker.load(target, target.build(text, _SYMBOL, 0), _SYMBOL, {})
-    definition = _MethodDefinition(b"shortcut", address, _METH_FASTCALL, None)
+    definition = _MethodDefinition(b"shortcut", address, _FASTCALL_WITH_KEYWORDS, None)
     # A builtin reads its definition as it dies, which may be after this module has gone.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     return definition, library
