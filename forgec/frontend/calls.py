@@ -56,7 +56,7 @@ _UNAVAILABLE: dict[Any, str] = {
     np.max: "use the built-in `max(...)`",
 }
 _CALLABLE = "kernels call Python functions, `math`, `operator`, NumPy's ufuncs and forgec's intrinsics"
-_HOST_MODULES = ("forgec.runtime.", "forgec.backends.", "forgec.stdlib.creation")
+_HOST_MODULES = ("forgec.runtime.", "forgec.backends.", "forgec.stdlib.creation", "forgec.stdlib.primitive")
 
 
 @lowers(ast.Call)
@@ -152,14 +152,9 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
     if isinstance(host, FunctionType):
         module, file = str(host.__globals__.get("__name__")), host.__code__.co_filename
         if module.startswith(_HOST_MODULES) and not b.frame.source.in_library:
-            what = (
-                "launch kernels"
-                if host.__name__ == "_launch"
-                else f"call {host.__name__}, which runs on the host"
-            )
-            raise CompileError(
-                f"kernels cannot {what}", "do that before the launch, or call a plain function"
-            )
+            what = "launch kernels" if host.__name__ == "_launch" else "call what runs on the host"
+            hint = "do that before the launch; in a kernel, call a plain function or `stdlib.block`"
+            raise CompileError(f"kernels cannot {what}", hint)
         module = module.partition(".")[0]
         installed = module == "numpy" or (
             module in sys.stdlib_module_names and file.startswith((sys.base_prefix, "<frozen"))

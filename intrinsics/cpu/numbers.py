@@ -13,4 +13,7 @@ from forgec.intrinsics.numeric import reals
 
 @override(reals.c_function, "cpu")
 def _c_function(name: str, x: Any, *others: Any) -> Any:
+    # Where LLVM can rule out an infinite dividend, it wrongly takes `fmod`'s operands to be no NaNs either.
+    if name == "fmod" and (x != x) | (others[0] != others[0]):
+        return x + others[0]
     return llvm(name + "f" if isinstance(x, np.float32) else name, type(x), x, *others, pure=True)

@@ -73,6 +73,7 @@ def refusal(body):
         ("x[0] = random.random()", "random.random()", "cannot call the function random", "`math`"),
         ("y = np.zeros(4)", "np.zeros(4)", "cannot call", "fc.local_array"),
         ("y = fc.zeros(4)", "fc.zeros(4)", "runs on the host", "before the launch"),
+        ("y = fc.stdlib.sum(x)", "fc.stdlib.sum(x)", "runs on the host", "stdlib.block"),
         ("other[1, 1](x)", "other[1, 1](x)", "cannot launch kernels", "plain function"),
         ("y = fc.shared_array(n, int)", "fc.shared_array(n, int)", "run-time int", "fc.Const"),
         ("p = Particle(1)\np.mass = 2", "p.mass", "only arrays can be changed", "_replace"),

@@ -49,6 +49,8 @@ PAIRS = [
         (int, (np.True_,), 1),
         (operator.lshift, (u32(1), u32(35)), u32(0)),
         (operator.rshift, (i32(-8), i32(40)), i32(-1)),
+        (lambda x: (0.0 * x) % 3, (math.inf,), math.nan),
+        (lambda x: f32(7) % (abs(x) + 1), (f32(math.nan),), f32(math.nan)),
         (round, (f32(2.5),), 2),
         (int, (f32(-2.9),), -2),
         (math.floor, (f32(-0.5),), -1),
