@@ -69,9 +69,9 @@ class Strip(NamedTuple):
     def absorb(self, totals: Any, elements: Any) -> Any:
         return tuple(self.task.fold.absorb(a, b) for a, b in zip(totals, elements, strict=True))
 
-    def total(self, steps: Any) -> Any:
+    def total(self, steps: Any, start: Any = None) -> Any:
         """The fold of what `read` gave."""
-        totals = self.lift(steps[0])
+        totals = self.lift(steps[0]) if start is None else self.absorb(start, steps[0])
         for elements in steps[1:]:
             totals = self.absorb(totals, elements)
         return totals

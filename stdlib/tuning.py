@@ -18,77 +18,61 @@ class MapSizes(NamedTuple):
 
 
 class ReduceSizes(NamedTuple):
-    threads: int
-    vector_bytes: int  # adjacent bytes that a thread takes at once
-    ordered_bytes: int  # the same when `op` may not commute, and lanes must meet after every step
-    loads: int  # vectors that a thread asks for before it uses any
-    rows: int  # that a thread follows together, so that they share what is broadcast
-    abreast: int  # strips that neighbouring threads take, where rows lie side by side
-    threads_per_sm: int  # that run at once: a wave
-    wave_steps: int  # a single wave does all the work if that takes a thread no more steps than this
-    most_steps: int  # otherwise, rows are cut up until a thread takes about this many
-    fan_in: int  # the most blocks' totals that one thread collects
-    polls: bool  # whether it waits for them
+    threads: int = 256
+    least_threads: int = 128  # in a block, when the job or a team is small
+    vector_bytes: int = 16  # adjacent bytes that a thread takes at once
+    ordered_bytes: int = 64  # the same when `op` may not commute, and lanes must meet after every step
+    loads: int = 4  # vectors that a thread asks for before it uses any
+    abreast: int = 2  # along: rows that share what is broadcast; across: strips that neighbours take
+    threads_per_sm: int = 1024  # that run at once: a wave
+    wave_steps: int = 32  # a single wave does all the work if that takes a thread no more steps than this
+    most_steps: int = 16  # otherwise, rows are cut up until a thread takes about this many
+    fan_in: int = 32  # the most blocks' totals that one thread collects
+    polls: bool = False  # whether it waits for them
 
 
 class ScanSizes(NamedTuple):
-    threads: int  # 1 leaves only the serial kernel
-    thread_bytes: int  # of a tile, in shared memory
-    strip_bytes: int  # across adjacent rows, that a thread follows together
-    strip_depth_bytes: int  # that a thread holds at once, in all those rows
-    strips: int  # side by side in a block that shares rows with others
-    serial_strips_per_sm: int  # with this many, a thread scans whole rows
+    threads: int = 128  # 1 leaves only the serial kernel
+    thread_bytes: int = 128  # of a tile, in shared memory
+    small_thread_bytes: int = 128  # the same when there would be too few tiles for the device
+    least_items: int = 16  # up to twice the bytes are taken to reach this many
+    strip_bytes: int = 16  # across adjacent rows, that a thread follows together
+    strip_depth_bytes: int = 128  # that a thread holds at once, in all those rows
+    strips: int = 8  # side by side in a block that shares rows with others
+    serial_strips_per_sm: int = 160  # with this many, a thread scans whole rows
     serial_threads: int = 64  # in a block of such threads
+    min_blocks: int | None = None
 
 
 class Table(NamedTuple):
     map: MapSizes
-    reduce: ReduceSizes
+    reduce_along: ReduceSizes  # for rows that run along memory
+    reduce_across: ReduceSizes  # for rows that lie side by side
     scan: ScanSizes
 
 
 # The CPU has few cores, and switching between a block's threads is slow, so it gets long serial runs.
+_SERIAL = ReduceSizes(1, 1, 64, loads=1, abreast=1, threads_per_sm=0, most_steps=1024, fan_in=2**16)
 CPU = Table(
     MapSizes(threads=256, thread_bytes=64, cluster=(8, 8)),
-    ReduceSizes(
-        1,
-        64,
-        64,
-        loads=1,
-        rows=1,
-        abreast=1,
-        threads_per_sm=0,
-        wave_steps=0,
-        most_steps=1024,
-        fan_in=2**16,
-        polls=False,
-    ),
-    ScanSizes(
-        threads=1, thread_bytes=0, strip_bytes=64, strip_depth_bytes=64, strips=1, serial_strips_per_sm=0
-    ),
+    _SERIAL,
+    _SERIAL,
+    ScanSizes(threads=1, strip_bytes=64, strip_depth_bytes=64, serial_strips_per_sm=0),
 )
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
     MapSizes(threads=256, thread_bytes=16, cluster=(64, 4)),
-    ReduceSizes(
-        256,
-        16,
-        64,
-        loads=4,
-        rows=4,
-        abreast=32,
-        threads_per_sm=1024,
-        wave_steps=32,
-        most_steps=16,
-        fan_in=32,
-        polls=True,
-    ),
-    ScanSizes(128, 128, strip_bytes=16, strip_depth_bytes=128, strips=8, serial_strips_per_sm=160),
+    ReduceSizes(polls=True),
+    ReduceSizes(abreast=32),
+    ScanSizes(),
 )
-TABLES = {
-    "cpu": CPU,
-    "sm_90": GPU._replace(scan=GPU.scan._replace(thread_bytes=256, strip_depth_bytes=256)),
-}
+H100 = Table(
+    GPU.map,
+    ReduceSizes(threads=512, loads=8, most_steps=8, polls=True),
+    ReduceSizes(threads=256, loads=8, abreast=32, most_steps=32),
+    ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256),
+)
+TABLES = {"cpu": CPU, "sm_90": H100}
 
 CHOSEN: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tuning", default=None)
 
@@ -96,7 +80,7 @@ CHOSEN: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tu
 def table_for(target: Target) -> Table:
     """Checked mode runs the GPU's kernels on the CPU too, since those are the ones that can race."""
     table = TABLES.get(target.name, GPU)
-    return CHOSEN.get() or (TABLES["sm_90"] if table is CPU and is_checked() else table)
+    return CHOSEN.get() or (H100 if table is CPU and is_checked() else table)
 
 
 @contextlib.contextmanager

@@ -7,11 +7,13 @@ import numpy as np
 import forgec as fc
 from forgec.stdlib import tuning
 
-H100 = tuning.TABLES["sm_90"]
-TINY = tuning.Table(
-    H100.map._replace(threads=64, cluster=(4, 2)),
-    H100.reduce._replace(threads=64, ordered_bytes=32, loads=2, rows=2, threads_per_sm=4, most_steps=3),
-    H100.scan._replace(threads=64, thread_bytes=32, strip_depth_bytes=32, strips=2, serial_strips_per_sm=1),
+H100 = tuning.H100
+_FEW = {"threads": 64, "least_threads": 64, "loads": 2, "threads_per_sm": 4, "most_steps": 3}
+TINY = H100._replace(
+    map=tuning.MapSizes(threads=64, thread_bytes=16, cluster=(4, 2)),
+    reduce_along=H100.reduce_along._replace(ordered_bytes=32, **_FEW),
+    reduce_across=H100.reduce_across._replace(**_FEW),
+    scan=tuning.ScanSizes(64, 32, 32, least_items=1, strip_depth_bytes=32, strips=2, serial_strips_per_sm=1),
 )
 
 

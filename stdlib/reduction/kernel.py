@@ -31,6 +31,8 @@ from forgec.types.composites import Const
 _RUN = 16
 # The blocks' totals that a thread asks for at once.
 _BATCH = 4
+# The crews that meet at one barrier.
+_FAN_IN = 16
 
 
 class Style(NamedTuple):
@@ -96,34 +98,33 @@ class _Team(NamedTuple):
 
     def _in_any_order(self, begin: int, end: int) -> Partial:
         """Members take vectors in turn, so that the team reads one stretch of memory."""
-        strip, size, loads = self.strip, self.size, self.style.loads
+        strip, depth = self.strip, self.style.depth
 
         def step(at: int) -> Partial:
-            if loads == 1 or at + (loads - 1) * size < end:
-                return self._total(tuple(at + k * size for k in range(loads)))
-            total = strip.nothing()
-            while at < end:
-                total, at = join(strip.op, total, self._total((at,))), at + size
-            return total
+            # Past the end, the last vector is read again and ignored, so that no load waits behind a branch.
+            places = tuple(at + k * self.size for k in range(self.style.loads))
+            first, *rest = (strip.read(min(place, end - 1) * depth, depth) for place in places)
+            total = strip.total(first)
+            for place, vector in zip(places[1:], rest, strict=True):
+                longer = strip.total(vector, total)
+                total = longer if place < end else total
+            return Partial(total, True)
 
-        return self._steps(step, begin + self.member, end, loads * size)
+        return self._steps(step, begin + self.member, end, self.style.loads * self.size)
 
     def _in_order(self, begin: int, end: int) -> Partial:
         """Each crew takes a stretch of its own, and its lanes meet after every vector."""
-        crew, lane = self._place()
+        strip, depth, (crew, lane) = self.strip, self.style.depth, self._place()
         share = (end - begin + self.size - 1) // self.size * self._lanes()
         end = min(begin + (crew + 1) * share, end)
 
         def step(at: int) -> Partial:
-            total = self._meet_lanes(self._total((at + lane,)) if at + lane < end else self.strip.nothing())
-            return Partial(total.value, lane == 0)
+            total = strip.nothing()
+            if at + lane < end:
+                total = Partial(strip.total(strip.read((at + lane) * depth, depth)), True)
+            return Partial(self._meet_lanes(total).value, lane == 0)
 
         return self._steps(step, begin + crew * share, end, self._lanes())
-
-    def _total(self, vectors: Any) -> Partial:
-        depth = self.style.depth
-        elements = tuple(each for at in vectors for each in self.strip.read(at * depth, depth))
-        return Partial(self.strip.total(elements), True)
 
     def _steps(self, step: Any, at: int, end: int, stride: int) -> Partial:
         strip = self.strip
@@ -157,13 +158,15 @@ class _Team(NamedTuple):
         along, (crew, lane) = self.style.along, self._place()
         board = shared_array(self.style.threads // (warp_size() if along else 1), typeof(total))
         crews, teams = self.size // warp_size() if along else self.size, block_dim(int(along))
-        seat, distance = crew * teams + thread_idx(int(along)), 1
+        team, distance = thread_idx(int(along)), 1
         while distance < crews:
-            role = crew & (2 * distance - 1)
-            if lane == 0 and role == distance:
-                board[seat] = total
+            role = crew & (_FAN_IN * distance - 1)
+            if lane == 0 and role != 0 and role & (distance - 1) == 0:
+                board[crew * teams + team] = total
             barrier()
-            if lane == 0 and role == 0 and crew + distance < crews:
-                total = join(self.strip.op, total, board[seat + distance * teams])
-            distance *= 2
+            if lane == 0 and role == 0:
+                other = crew + distance
+                while other < min(crew + _FAN_IN * distance, crews):
+                    total, other = join(self.strip.op, total, board[other * teams + team]), other + distance
+            distance *= _FAN_IN
         return total

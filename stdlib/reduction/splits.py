@@ -66,7 +66,7 @@ class Counted(NamedTuple):
     def hand_in(self, strip: int, total: Any, writes: bool) -> bool:
         alone, last = is_constant(block_size()), False
         if writes:
-            self.totals[strip, block_idx(1)] = total
+            self.totals[block_idx(1), strip] = total
         if not alone:
             barrier()
         if thread_rank() == 0:
@@ -76,15 +76,15 @@ class Counted(NamedTuple):
         return last if alone else barrier_any(last)
 
     def collect(self, strip: int, blocks: Any, type_: Any) -> Any:
-        return tuple(self.totals[strip, block] for block in blocks)
+        return tuple(self.totals[block, strip] for block in blocks)
 
 
 def plan_split(
-    plan: Plan, share: int, strips: int, groups: int, blocks: int, type_: Type
+    plan: Plan, polls: bool, share: int, strips: int, groups: int, blocks: int, type_: Type
 ) -> Polled | Counted:
-    if plan.table.reduce.polls and plan.device.forward_progress:
+    if polls and plan.device.forward_progress:
         words = plan.scratch("reduce words", strips * blocks * tagged.word_count(type_), np.uint64)
         return Polled(share, words)
     totals = plan.scratch("reduce totals", strips * blocks, to_dtype(type_))
-    totals = totals.window((strips, blocks), contiguous_strides((strips, blocks), type_.size))
+    totals = totals.window((blocks, strips), contiguous_strides((blocks, strips), type_.size))
     return Counted(share, totals, plan.scratch("reduce arrivals", groups, np.uint32))

@@ -112,7 +112,17 @@ def _launch(
     groups, tiles = ceil_divide(strips, abreast), ceil_divide(length, warp * depth)
     chains = plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width))
     block, more = (ceil_divide(strips, groups), warp), (chains, abreast, depth, exclusive)
-    plan.launch(scan_abreast, groups * tiles, block, task, strips, length, *more, max_threads=abreast * warp)
+    plan.launch(
+        scan_abreast,
+        groups * tiles,
+        block,
+        task,
+        strips,
+        length,
+        *more,
+        max_threads=block[0] * warp,
+        min_blocks=sizes.min_blocks,
+    )
 
 
 def _launch_tiles(
@@ -133,7 +143,7 @@ def _launch_tiles(
     x, out = space.place(flat, line(len(flat), longest))
     inputs, outputs, element_bytes = parking.assign_bays(x, out)
     chunk = max(max(bay.run, 1) for bay in inputs + outputs if bay)
-    items = max(floor_power_of_two(sizes.thread_bytes // max(element_bytes, 1)), chunk)
+    items = max(_items(plan, math.prod(shape), max(element_bytes, 1)), chunk)
     pitch = parking.row_pitch(items * element_bytes)
     room = plan.target.limits.shared_bytes - 64 * (how.fold.type.size + VECTOR_BYTES)
     if room < pitch * plan.target.warp_size:
@@ -158,6 +168,14 @@ def _launch_tiles(
         scan_tiles, tiles, lot.threads, *args, max_threads=lot.threads, shared_bytes=lot.threads * pitch
     )
     return True
+
+
+def _items(plan: Plan, size: int, element_bytes: int) -> int:
+    """How many elements of a tile a thread takes. Wide ones need large tiles, since they look back slowly."""
+    sizes = plan.table.scan
+    is_small = size * element_bytes < 2 * plan.sm_count * sizes.threads * sizes.thread_bytes
+    usual = (sizes.small_thread_bytes if is_small else sizes.thread_bytes) // element_bytes
+    return floor_power_of_two(max(usual, min(sizes.least_items, 2 * sizes.thread_bytes // element_bytes)))
 
 
 def _rows(init: Input | None, shape: Shape, order: list[int], axes: Shape) -> Rows:
