@@ -149,13 +149,11 @@ def _call_on_host(b: Builder, function: Any, args: list[Item], kwargs: dict[str,
 def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[str, Item]) -> Item:
     host = function.peek
     module = str(getattr(host, "__module__", "")).partition(".")[0]
+    if not b.frame.source.in_library and _runs_on_host(host):
+        hint = "do that before the launch; in a kernel, call a plain function or `stdlib.block`"
+        raise CompileError("this runs on the host: kernels cannot allocate or launch kernels", hint)
     if isinstance(host, FunctionType):
-        module, file = str(host.__globals__.get("__name__")), host.__code__.co_filename
-        if module.startswith(_HOST_MODULES) and not b.frame.source.in_library:
-            what = "launch kernels" if host.__name__ == "_launch" else "call what runs on the host"
-            hint = "do that before the launch; in a kernel, call a plain function or `stdlib.block`"
-            raise CompileError(f"kernels cannot {what}", hint)
-        module = module.partition(".")[0]
+        module, file = str(host.__globals__.get("__name__")).partition(".")[0], host.__code__.co_filename
         installed = module == "numpy" or (
             module in sys.stdlib_module_names and file.startswith((sys.base_prefix, "<frozen"))
         )
@@ -186,6 +184,12 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
     if isinstance(host, type) and module not in ("builtins", "numpy"):
         hint = "make it a typing.NamedTuple or a dataclass with frozen=True"
     raise CompileError(f"kernels cannot call {describe(function)}", hint)
+
+
+def _runs_on_host(function: Any) -> bool:
+    """A kernel itself is no such thing: calling it inlines the function that it wraps."""
+    owner = function if isinstance(function, FunctionType | MethodType) else type(function)
+    return str(owner.__module__).startswith(_HOST_MODULES) and not hasattr(function, "__wrapped__")
 
 
 def _call_partial(b: Builder, partial: Static, args: list[Item], kwargs: dict[str, Item]) -> Item:

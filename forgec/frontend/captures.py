@@ -96,7 +96,7 @@ class Global:
 
     name: str
 
-    def __call__(self, function: FunctionType) -> Any:
+    def __call__(self, function: Any) -> Any:
         scope = function.__globals__
         return scope[self.name] if self.name in scope else function.__builtins__[self.name]
 

@@ -134,7 +134,7 @@ def nextafter(x: Any, toward: Any, steps: int = 1) -> Any:
     if steps <= 0:
         return x
     if x == toward:
-        return x if isinstance(x, np.float16) else toward
+        return toward
     start, goal = _ordinal(x), _ordinal(toward)
     end = start + steps if start < goal else start - steps
     if np.uint64(max(start, goal) - min(start, goal)) <= steps:

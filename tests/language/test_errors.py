@@ -74,7 +74,7 @@ def refusal(body):
         ("y = np.zeros(4)", "np.zeros(4)", "cannot call", "fc.local_array"),
         ("y = fc.zeros(4)", "fc.zeros(4)", "runs on the host", "before the launch"),
         ("y = fc.stdlib.sum(x)", "fc.stdlib.sum(x)", "runs on the host", "stdlib.block"),
-        ("other[1, 1](x)", "other[1, 1](x)", "cannot launch kernels", "plain function"),
+        ("other[1, 1](x)", "other[1, 1](x)", "launch kernels", "plain function"),
         ("y = fc.shared_array(n, int)", "fc.shared_array(n, int)", "run-time int", "fc.Const"),
         ("p = Particle(1)\np.mass = 2", "p.mass", "only arrays can be changed", "_replace"),
         ("y += 1", "y", "read before it is set", "value first"),

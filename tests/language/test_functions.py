@@ -14,8 +14,8 @@ UFUNCS = sorted(
     {u for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature and u is not np.isnat},
     key=lambda ufunc: ufunc.__name__,
 )
-# NumPy's answer for these depends on the processor when both operands are zeros.
-EITHER_ZERO = (np.minimum, np.maximum, np.fmin, np.fmax)
+# NumPy's answer for these depends on its version or the processor when both operands are zeros.
+EITHER_ZERO = (np.minimum, np.maximum, np.fmin, np.fmax, np.nextafter)
 
 
 def accepts(ufunc, cls):
