@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from forgec.intrinsics import compile_time, global_idx, typeof
@@ -17,6 +16,7 @@ from forgec.stdlib.operands import Index, Input, line, unravel
 from forgec.stdlib.placement import Space, ceil_divide, extents
 from forgec.stdlib.primitive import Plan
 from forgec.types.composites import Composite, Type
+from forgec.types.scalars import BFLOAT16
 
 _SAMPLES = 1024
 _THREADS = 64
@@ -74,7 +74,9 @@ def _keys(type_: Type) -> Any:
 @compile_time
 def _tolerance(type_: Any) -> float:
     """Half of a float's digits."""
-    return math.sqrt(ml_dtypes.finfo(np.dtype(type_.strong.cls)).eps) if type_.kind in "fc" else 0
+    if type_.kind not in "fc":
+        return 0
+    return math.sqrt(2**-7 if type_ is BFLOAT16 else np.finfo(type_.strong.cls).eps)
 
 
 def _name(op: Any) -> str:

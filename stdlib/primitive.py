@@ -90,7 +90,7 @@ class Plan:
     def temporary(self, shape: Shape, dtype: np.dtype) -> Array:
         if self.queue is None:
             return Array(self.device, 0, shape, contiguous_strides(shape, dtype.itemsize), dtype, None)
-        return cast(Array, self._allocate(functools.partial(Array.allocate, self.queue, shape, dtype)))
+        return cast(Array, self._allocate(Array.allocator(self.queue, shape, dtype)))
 
     def result(self, shape: Shape, dtype: np.dtype) -> View:
         """A new array, which the caller gets as the same kind as the first argument."""

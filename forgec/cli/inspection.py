@@ -14,9 +14,9 @@ from forgec.backends.target import Compiled
 from forgec.runtime.kernel import Kernel
 from forgec.types.composites import field_names
 from forgec.types.dtypes import dtype
-from forgec.types.scalars import SCALARS
+from forgec.types.scalars import BY_CLASS, SCALARS
 
-_SCALARS = {scalar.name: scalar.cls for scalar in SCALARS}
+_SCALARS = {scalar.name: scalar for scalar in SCALARS}
 _EXTENT = 16
 
 
@@ -70,14 +70,14 @@ def _example(node: ast.expr, names: dict[str, Any]) -> Any:
     found = _named(node, names)
     if isinstance(found, type) and field_names(found):
         return np.zeros((), dtype(found))[()]
-    return found(1) if found in _SCALARS.values() else found
+    return found(1) if isinstance(found, type) and found in BY_CLASS else found
 
 
 def _named(node: ast.expr, names: dict[str, Any]) -> Any:
     name = ast.unparse(node).removeprefix("np.")
     if name not in _SCALARS and name not in names:
         raise ValueError(f"`{name}` is neither a name in the file nor one of {', '.join(_SCALARS)}")
-    return _SCALARS.get(name) or names[name]
+    return _SCALARS[name].cls if name in _SCALARS else names[name]
 
 
 def _step(axis: ast.expr) -> int:

@@ -9,7 +9,6 @@ import functools
 import operator
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from forgec.errors import CompileError
@@ -54,7 +53,6 @@ for _pure in (
     np.result_type,
 ):
     registry.compile_time(_pure)
-registry.compile_time(ml_dtypes.finfo)
 
 
 @expands(len)

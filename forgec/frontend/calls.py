@@ -86,7 +86,7 @@ def apply(b: Builder, function: Item, args: list[Item], kwargs: dict[str, Item])
         raise CompileError(f"cannot call {describe(function)}", hint)
     host = function.peek
     if type(host).__hash__ is not None:
-        folder = registry.folders.get(host)
+        folder = registry.folder_for(host)
         if folder is not None and (
             host not in registry.bodies or all(map(is_static, [*args, *kwargs.values()]))
         ):

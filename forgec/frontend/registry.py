@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,6 +33,12 @@ def _register(function: Any, family: str | None, body: Any) -> None:
     global generation
     bodies.setdefault(function, {})[family] = body
     generation += 1
+
+
+def folder_for(function: Any) -> Callable[..., Any] | None:
+    """ml_dtypes is slow to import, so its `finfo` cannot be registered in advance."""
+    is_finfo = function is getattr(sys.modules.get("ml_dtypes"), "finfo", None)
+    return function if is_finfo else folders.get(function)
 
 
 def override(function: Any, target: str | None = None) -> Callable[[_F], _F]:

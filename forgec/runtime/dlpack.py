@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from forgec.backends.device import Device, Queue
 from forgec.runtime.views import View, contiguous_strides
+from forgec.types.scalars import BFLOAT16
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 LEGACY_STREAM = 1
@@ -113,7 +113,7 @@ def view_of(array: Any, device: Device, queue: Queue | None, immutable: bool = F
 
 def _dtype(tensor: Tensor) -> np.dtype:
     if (tensor.code, tensor.bits, tensor.lanes) == (BFLOAT, 16, 1):
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(BFLOAT16.cls)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8:
         raise TypeError(f"elements of DLPack type {tensor.code} with {tensor.bits} bits are not supported")
     return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")

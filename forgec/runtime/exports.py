@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from forgec.backends.device import Allocation, Device, Queue
 from forgec.runtime import dlpack, library_streams
 from forgec.runtime.streams import current_queue
 from forgec.runtime.views import View, contiguous_strides
+from forgec.types.scalars import BFLOAT16
 
 HOST = dlpack.CPU, 0
 _NO_ORDERING = -1
@@ -27,7 +27,7 @@ def capsule(view: View, stream: int | None, max_version: tuple[int, int] | None,
     """NumPy describes the memory without touching it, and brings a deleter that is safe on any thread."""
     if view.dtype.names:
         raise BufferError("DLPack has no structs: share one field, as in `a['x']`, or a `.view()` of numbers")
-    is_bfloat = view.dtype == ml_dtypes.bfloat16
+    is_bfloat = view.array_type.element is BFLOAT16
     stand_in = view.on_host()
     result = (stand_in.view(np.uint16) if is_bfloat else stand_in).__dlpack__(max_version=max_version)
     tensor, header = dlpack.tensor_in(result)
@@ -46,7 +46,7 @@ def capsule(view: View, stream: int | None, max_version: tuple[int, int] | None,
 def cuda_array_interface(view: View) -> dict[str, Any]:
     if not view.device.name.startswith("cuda"):
         raise AttributeError(f"an array on {view.device} has no __cuda_array_interface__")
-    if view.dtype == ml_dtypes.bfloat16:
+    if view.array_type.element is BFLOAT16:
         raise AttributeError("__cuda_array_interface__ has no bfloat16: use DLPack")
     queue = current_queue(view.device, [view])
     _hand_over(view, queue)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from forgec.backends.device import Device
@@ -16,6 +15,8 @@ from forgec.backends.registry import find_device, search
 from forgec.runtime import dlpack, library_streams
 from forgec.runtime.streams import current_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
+from forgec.types.dtypes import to_dtype
+from forgec.types.scalars import SCALARS
 
 _NEVER_ARRAYS = (
     int,
@@ -30,9 +31,7 @@ _NEVER_ARRAYS = (
     np.generic,
 )
 _MASKED = "a masked array is not supported, since kernels would ignore its mask"
-_TORCH_TYPES = (
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
-)
+_NAMED = {scalar.name: scalar for scalar in SCALARS if not scalar.weak}
 
 
 def adopt(value: Any) -> View | None:
@@ -64,7 +63,7 @@ def allocator_like(model: Any, shape: Shape, dtype: np.dtype) -> Callable[[], An
     if isinstance(model, np.ndarray):
         return functools.partial(np.empty, shape, dtype)
     if is_a(model, "torch", "Tensor"):
-        theirs = next((theirs for theirs, ours in _torch_types().items() if ours == dtype), None)
+        theirs = None if dtype.names else getattr(sys.modules["torch"], dtype.name, None)
         return theirs and functools.partial(
             sys.modules["torch"].empty, shape, dtype=theirs, device=model.device
         )
@@ -92,10 +91,11 @@ def is_a(value: Any, module: str, name: str) -> bool:
 
 
 @functools.cache
-def _torch_types() -> dict[Any, np.dtype]:
-    torch = sys.modules["torch"]
-    plain = {getattr(torch, name): np.dtype(name) for name in _TORCH_TYPES.split() if hasattr(torch, name)}
-    return {**plain, torch.bfloat16: np.dtype(ml_dtypes.bfloat16)}
+def _from_torch(dtype: Any) -> np.dtype:
+    scalar = _NAMED.get(str(dtype).removeprefix("torch."))
+    if scalar is None:
+        raise TypeError(f"{dtype} elements are not supported")
+    return to_dtype(scalar)
 
 
 def _torch_view(tensor: Any) -> View:
@@ -107,9 +107,7 @@ def _torch_view(tensor: Any) -> View:
         )
     if tensor.is_neg():
         raise ValueError("the tensor is lazily negated, so its memory holds other values: call resolve_neg()")
-    dtype, place = _torch_types().get(tensor.dtype), tensor.device
-    if dtype is None:
-        raise TypeError(f"{tensor.dtype} elements are not supported")
+    dtype, place = _from_torch(tensor.dtype), tensor.device
     if place.type not in ("cpu", "cuda"):
         raise ValueError(f"tensors on {place} are not supported")
     try:

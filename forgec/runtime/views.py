@@ -55,10 +55,22 @@ class View:
 
     @classmethod
     def allocate(cls, queue: Queue, shape: Shape, dtype: np.dtype) -> Self:
-        memory = queue.allocate(math.prod(shape) * dtype.itemsize)
-        return cls(
-            queue.device, memory.pointer, shape, contiguous_strides(shape, dtype.itemsize), dtype, memory
-        )
+        return cls.allocator(queue, shape, dtype)()
+
+    @classmethod
+    def allocator(cls, queue: Queue, shape: Shape, dtype: np.dtype) -> Callable[[], Self]:
+        """What makes such arrays, without working out their layout and type each time."""
+        size, strides = math.prod(shape) * dtype.itemsize, contiguous_strides(shape, dtype.itemsize)
+        type_ = array_type(from_dtype(dtype), 0, shape, strides)  # Allocations are aligned for vectors.
+
+        def allocate() -> Any:
+            view = cls.__new__(cls)
+            view.owner = memory = queue.allocate(size)
+            view.device, view.pointer, view.shape, view.strides = queue.device, memory.pointer, shape, strides
+            view.dtype, view.array_type, view.writable, view.library_queue = dtype, type_, True, None
+            return view
+
+        return allocate
 
     @classmethod
     def of(cls, view: View) -> Self:

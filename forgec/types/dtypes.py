@@ -15,7 +15,7 @@ from forgec.types.composites import (
     field_names,
     tuple_of,
 )
-from forgec.types.scalars import BY_CLASS, Scalar
+from forgec.types.scalars import BFLOAT16, BY_CLASS, Scalar
 
 # Dtype metadata survives views and copies, so it is where an array remembers its struct class.
 _METADATA_KEY = "forgec"
@@ -35,6 +35,8 @@ def element_type(spec: Any) -> Type:
         return spec
     if isinstance(spec, np.dtype):
         return from_dtype(spec)
+    if isinstance(spec, str) and spec == BFLOAT16.name:
+        return BFLOAT16
     if type(spec) is tuple and not any(isinstance(item, int | str) for item in spec):
         return tuple_of([element_type(item) for item in spec])
     if isinstance(spec, type) and (names := field_names(spec)) is not None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -16,7 +16,7 @@ class Scalar:
     name: str
     kind: str  # b, i, u, f or c
     size: int
-    cls: Any  # the class of such a number on the host
+    _cls: Any
     weak: bool = False
 
     def __repr__(self) -> str:
@@ -24,6 +24,15 @@ class Scalar:
 
     def __reduce__(self) -> str:
         return self.name.upper()
+
+    @functools.cached_property
+    def cls(self) -> Any:
+        """The class of such a number on the host. Importing ml_dtypes takes longer than all of forgec."""
+        if self._cls is None:
+            import ml_dtypes
+
+            return getattr(ml_dtypes, self.name)
+        return self._cls
 
     @property
     def bits(self) -> int:
@@ -62,7 +71,7 @@ UINT8 = Scalar("uint8", "u", 1, np.uint8)
 UINT16 = Scalar("uint16", "u", 2, np.uint16)
 UINT32 = Scalar("uint32", "u", 4, np.uint32)
 UINT64 = Scalar("uint64", "u", 8, np.uint64)
-BFLOAT16 = Scalar("bfloat16", "f", 2, ml_dtypes.bfloat16)
+BFLOAT16 = Scalar("bfloat16", "f", 2, None)
 FLOAT16 = Scalar("float16", "f", 2, np.float16)
 FLOAT32 = Scalar("float32", "f", 4, np.float32)
 FLOAT64 = Scalar("float64", "f", 8, np.float64)
@@ -74,12 +83,28 @@ COMPLEX = Scalar("complex", "c", 16, complex, weak=True)
 
 SCALARS = tuple(value for value in list(globals().values()) if isinstance(value, Scalar))
 
-BY_CLASS: dict[Any, Scalar] = {
-    **{scalar.cls: scalar for scalar in SCALARS},
-    bool: BOOL,
-    np.longlong: INT64,
-    np.ulonglong: UINT64,
-}
+
+class _ByClass:
+    """The type of each class of numbers. It meets bfloat16's only after someone has imported that."""
+
+    def __init__(self) -> None:
+        self._known = {scalar.cls: scalar for scalar in SCALARS if scalar is not BFLOAT16}
+        self._known |= {bool: BOOL, np.longlong: INT64, np.ulonglong: UINT64}
+
+    def get(self, cls: Any) -> Scalar | None:
+        found = self._known.get(cls)
+        if found is None and getattr(cls, "__module__", None) == "ml_dtypes" and cls is BFLOAT16.cls:
+            return self._known.setdefault(cls, BFLOAT16)
+        return found
+
+    def __contains__(self, cls: Any) -> bool:
+        return cls in self._known or self.get(cls) is not None
+
+    def __getitem__(self, cls: Any) -> Scalar:
+        return self.get(cls) or self._known[cls]
+
+
+BY_CLASS = _ByClass()
 
 _SIZED = {(s.kind, s.size): s for s in SCALARS if not s.weak and s is not BFLOAT16}
 _LIMITS = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from forgec.frontend.lowlevel import assembly, space_of, target
@@ -66,6 +65,6 @@ def _update_word(operation: str, pointer: Any, value: Any, order: str, scope: st
 
 @override(atomics.has_update, "cuda")
 def _has_update(operation: str, value: Any) -> bool:
-    if isinstance(value, ml_dtypes.bfloat16):
+    if suffix(typeof(value)) == "bf16":
         return target("architecture") >= 90
     return isinstance(value, np.integer) or operation == "add"

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import slow_fill
@@ -14,6 +16,12 @@ def test_views_go_in_and_results_are_cupys(cupy):
         for view in (x, x.T[::-1], x[1, 2], x[:0]):
             result = stdlib.scan(view)
             assert type(result) is cupy.ndarray and result.get().tolist() == view.get().cumsum().tolist()
+
+
+def test_repeated_calls_take_shortcuts(cupy, warm):
+    x = cupy.ones(1024)
+    warm(lambda: stdlib.scan(x))
+    assert stdlib.scan(x)[-1] == 1024
 
 
 def test_work_goes_to_the_current_stream(cupy):
@@ -36,8 +44,6 @@ def test_arrays_export_in_stream_order(cupy, way):
 
 
 def test_the_current_context_stays_as_it_was():
-    from concurrent.futures import ThreadPoolExecutor
-
     from cuda.bindings import driver
 
     def work():

@@ -48,6 +48,12 @@ def test_results_are_tensors(torch):
     assert stdlib.scan(torch.ones(0)).shape == (0,)
 
 
+def test_repeated_calls_take_shortcuts(torch, warm):
+    x, y = torch.ones(2, 1024)
+    warm(lambda: (double[4, 256](x, y), stdlib.scan(y), stdlib.scan(y, out=y)))
+    assert y[-1] == 2048
+
+
 def test_lazy_and_unreal_tensors_are_refused_by_name(torch):
     z, y = torch.ones(4, dtype=torch.complex64), torch.zeros(4)
     for _ in range(REPEATS):
@@ -89,6 +95,14 @@ def test_work_goes_to_the_current_stream(gpu, torch):
             x = torch.zeros(64, dtype=torch.int64)
             slow_fill[1, 64](x, value)
             assert stdlib.scan(x + 1)[-1].item() == 64 * (value + 1)
+
+
+@pytest.mark.gpu
+def test_shortcuts_serve_other_streams(gpu, torch, warm):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.ones(1024)
+        warm(lambda: stdlib.scan(x))
+        assert stdlib.scan(x)[-1] == 1024
 
 
 @pytest.mark.gpu

@@ -173,6 +173,13 @@ def test_cuda_array_interface_round_trip():
     assert not array.numpy().any()
 
 
+def test_small_arrays_never_share_memory(device):
+    alive = {}
+    for value in range(200):
+        alive[value % 7 * value % 50] = value, fc.full(1 + value % 3, value)
+    assert all((array.numpy() == value).all() for value, array in alive.values())
+
+
 @pytest.mark.gpu
 def test_the_pool_takes_memory_back():
     gpu = fc.default_device()

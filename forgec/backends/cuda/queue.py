@@ -63,6 +63,8 @@ class CudaQueue(Queue):
                 self._call("destroy a stream", cu.cuStreamDestroy, self.stream)
 
     def allocate(self, size: int, zeroed: bool = False) -> Allocation:
+        if not zeroed and (spare := self.device.pool.reuse(size, self)):
+            return spare
         self.device.lifetimes.sweep()
         recording = self.active_recording()
         # A graph's memory lives as long as the graph does, so allocating it is no part of the graph.

@@ -1,0 +1,137 @@
+"""What the host spends on a launch, on compiling and on starting up."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import forgec as fc
+from bench.cold_start import SAXPY
+from bench.harness import Case, Missing, Timing, check, fastest, gpu_torch
+from forgec import stdlib
+
+_SIZE, _BLOCKS, _THREADS = 1024, 4, 256
+# Few enough calls that the driver's queue never fills, which would make the host wait for the GPU.
+_CALLS, _SAMPLES = 200, 50
+
+
+@fc.kernel
+def saxpy(a, x, y):
+    i = fc.global_idx()
+    if i < len(y):
+        y[i] += a * x[i]
+
+
+def cases() -> Iterator[Case]:
+    yield Case("launch on torch tensors", lambda: _launch(_tensors()), 1.3)
+    yield Case("launch on fc.Array", lambda: _launch(_arrays()), 1.3)
+    yield Case("launch on CuPy arrays", lambda: _launch(_cupy().ones((2, _SIZE), np.float32)))
+    yield Case("scan(x, out=y) on torch tensors", lambda: _scan(*_tensors()), 1.5)
+    yield Case("scan(x, out=y) on fc.Array", lambda: _scan(*_arrays()), 1.5)
+    yield Case("scan(x) on torch tensors", lambda: _scan(_tensors()[0], None))
+    yield Case("scan(x) on fc.Array", lambda: _scan(_arrays()[0], None))
+    yield Case("map with a new lambda on torch tensors", _map)
+    yield Case("compile and load the first kernel", lambda: _compile("first kernel"))
+    yield Case("compile and load a second kernel", lambda: _compile("second kernel"), 1.0)
+    yield Case("import forgec after NumPy", lambda: Timing(_start_ups()[1]["import"]))
+    yield Case("first scan with a new operator", lambda: Timing(_start_ups()[0]["scan"]))
+    yield Case("the same from the disk cache", lambda: Timing(_start_ups()[1]["scan"]))
+
+
+def _tensors() -> Any:
+    return tuple(gpu_torch().ones(2, _SIZE, device="cuda"))
+
+
+def _arrays() -> Any:
+    return fc.ones(_SIZE, np.float32), fc.ones(_SIZE, np.float32)
+
+
+def _cupy() -> Any:
+    if fc.default_device().name != "cuda:0" or importlib.util.find_spec("cupy") is None:
+        raise Missing("needs CuPy, and cuda:0 as the default device")
+    return importlib.import_module("cupy")
+
+
+def _time_per_call(call: Callable[[], object]) -> float:
+    times = []
+    for _ in range(_SAMPLES):
+        start = time.perf_counter()
+        for _ in range(_CALLS):
+            call()
+        times.append((time.perf_counter() - start) / _CALLS)
+        fc.synchronize()
+    return statistics.median(times)
+
+
+def _launch(arrays: Any) -> Timing:
+    x, y = arrays
+    expected = np.full(_SIZE, 1 + 2.0 * _CALLS * _SAMPLES)
+    seconds = _time_per_call(lambda: saxpy[_BLOCKS, _THREADS](2.0, x, y))
+    check(fc.asarray(y).numpy(), expected)
+
+    def peer() -> tuple[str, float]:
+        cupy = _cupy()
+        kernel, (x, y) = cupy.RawKernel(SAXPY % 1, "saxpy"), cupy.ones((2, _SIZE), np.float32)
+        a, n, grid, block = np.float32(2), np.int32(_SIZE), (_BLOCKS,), (_THREADS,)
+        seconds = _time_per_call(lambda: kernel(grid, block, (a, x, y, n)))
+        check(y.get(), expected)
+        return "CuPy RawKernel", seconds
+
+    return fastest(Timing(seconds), {"CuPy": peer})
+
+
+def _scan(x: Any, y: Any) -> Timing:
+    seconds = _time_per_call(lambda: stdlib.scan(x, out=y))
+    check(fc.asarray(stdlib.scan(x, out=y)).numpy(), np.arange(1, _SIZE + 1))
+
+    def peer() -> tuple[str, float]:
+        torch, (source, target) = gpu_torch(), _tensors()
+        target = None if y is None else target
+        return "torch.cumsum", _time_per_call(lambda: torch.cumsum(source, 0, out=target))
+
+    return fastest(Timing(seconds), {"torch": peer})
+
+
+def _map() -> Timing:
+    torch, (x, y) = gpu_torch(), _tensors()
+    seconds = _time_per_call(lambda: stdlib.map(lambda v: -v, x, out=y))
+    check(y, -x)
+    return Timing(seconds, "torch.neg", _time_per_call(lambda: torch.neg(x, out=y)))
+
+
+def _compile(stage: str) -> Timing:
+    def peer() -> tuple[str, float]:
+        _cupy()
+        return "CuPy RawKernel", _start_ups("cupy")[0][stage]
+
+    return fastest(Timing(_start_ups()[0][stage]), {"CuPy": peer})
+
+
+@functools.cache
+def _start_ups(library: str = "forgec") -> list[dict[str, float]]:
+    """The seconds of each stage in a new process with empty caches, and for forgec in one with warm ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {
+            name: f"{folder}/{name}" for name in ("FORGEC_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+        }
+        run = functools.partial(
+            subprocess.run,
+            [sys.executable, "-m", "bench.cold_start", library],
+            env=os.environ | caches | {"PYTHONDONTWRITEBYTECODE": ""},
+            cwd=Path(__file__).parents[1],
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+        return [json.loads(run().stdout) for _ in range(2 if library == "forgec" else 1)]
