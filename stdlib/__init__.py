@@ -6,7 +6,8 @@ The names in `__all__` are public. The modules beneath them, but for `warp` and 
 from forgec.stdlib import block, warp
 from forgec.stdlib.arguments import indices
 from forgec.stdlib.elementwise import copy, fill, map
-from forgec.stdlib.products import dot, gemv, matvec, vecmat
+from forgec.stdlib.multiplication.functions import dot, gemm, matmul
+from forgec.stdlib.products import gemv, matvec, vecmat
 from forgec.stdlib.recurrence import linear_recurrence
 from forgec.stdlib.reduction.planning import reduce
 from forgec.stdlib.scanning.planning import scan
@@ -22,10 +23,12 @@ __all__ = [
     "cumsum",
     "dot",
     "fill",
+    "gemm",
     "gemv",
     "indices",
     "linear_recurrence",
     "map",
+    "matmul",
     "matvec",
     "max",
     "mean",

@@ -66,6 +66,11 @@ def transpose(view: _V, axes: Sequence[int]) -> _V:
     return view.window(tuple(view.shape[axis] for axis in order), tuple(view.strides[axis] for axis in order))
 
 
+def swap_last(view: _V) -> _V:
+    """With each matrix of a batch transposed."""
+    return transpose(view, (*range(len(view.shape) - 2), -1, -2))
+
+
 def flip(view: _V, *axes: int) -> _V:
     strides, offset = list(view.strides), 0
     for axis in axes:

@@ -58,6 +58,10 @@ def is_among(op: Any, built_ins: Any) -> bool:
     return any(op is known for known in built_ins)
 
 
+def is_built_in(op: Any) -> bool:
+    return is_among(op, _BUILT_INS)
+
+
 def commutes(op: Any, type_: Type) -> bool:
     return not isinstance(type_, Composite) and is_among(op, _BUILT_INS)
 

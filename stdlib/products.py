@@ -5,8 +5,6 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from forgec.runtime.views import Shape, View
 from forgec.stdlib import arguments, inference, layout, operators
 from forgec.stdlib.accumulators import Accumulation, complete, is_half
@@ -191,17 +189,3 @@ def gemv(plan: Plan, A: Any, x: Any, y: Any = None, *, alpha: Any = 1, beta: Any
         semiring(plan, a, b, operator.mul, operator.add, None, None, None), alpha, beta, y, "y"
     )
     return contract(plan, a, b, how, -1, y, extras, "y")
-
-
-@Primitive
-def dot(plan: Plan, a: Any, b: Any, out: Any = None) -> Any:
-    """As `np.dot`: the sum of products over the last axis of `a` and the last but one, or only one, of `b`."""
-    (left, first), (right, second) = factor(a, "a", 0), factor(b, "b", 0)
-    how = semiring(plan, left, right, np.multiply, np.add, None, None, None)
-    if not first or not second:
-        return contract(plan, with_axis(left, -1), with_axis(right, -1), how, -1, out)
-    axis = -min(len(second), 2)
-    check_lengths("ab", first, second, (-1, axis))
-    for _ in second[:axis]:
-        left = with_axis(left, -2)
-    return contract(plan, with_axis(left, -1) if axis == -2 else left, right, how, axis, out)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from forgec.backends.target import Target
 from forgec.runtime.checking import is_checked
+from forgec.stdlib.multiplication.tiles import Tile
 
 
 class MapSizes(NamedTuple):
@@ -44,13 +45,25 @@ class ScanSizes(NamedTuple):
     min_blocks: int | None = None
 
 
+class MatmulSizes(NamedTuple):
+    """Tiles for 4-byte elements. A product takes the one that should finish first, shrunk to suit it."""
+
+    large: Tile = Tile(128, 128, 16, 16, 8, min_blocks=2, lead=3)
+    medium: Tile = Tile(64, 128, 16, 8, 8, slices=2, lead=3)
+    small: Tile = Tile(32, 64, 16, 4, 8, slices=4)
+    general: Tile = Tile(128, 128, 16, 8, 8, min_blocks=2)  # for `large`, where no FMA does the work
+    shortest_part: int = 256  # of K, where a small result has K cut up among blocks
+
+
 class Table(NamedTuple):
     map: MapSizes
     reduce_along: ReduceSizes  # for rows that run along memory
     reduce_across: ReduceSizes  # for rows that lie side by side
     scan: ScanSizes
+    matmul: MatmulSizes
 
 
+_CPU_TILE = Tile(64, 64, 8, 8, 8)
 # The CPU has few cores, and switching between a block's threads is slow, so it gets long serial runs.
 _SERIAL = ReduceSizes(1, 1, 64, loads=1, abreast=1, threads_per_sm=0, most_steps=1024, fan_in=2**16)
 CPU = Table(
@@ -58,6 +71,7 @@ CPU = Table(
     _SERIAL,
     _SERIAL,
     ScanSizes(threads=1, strip_bytes=64, strip_depth_bytes=64, serial_strips_per_sm=0),
+    MatmulSizes(_CPU_TILE, _CPU_TILE, _CPU_TILE, _CPU_TILE, shortest_part=4096),
 )
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
@@ -65,12 +79,14 @@ GPU = Table(
     ReduceSizes(polls=True),
     ReduceSizes(abreast=32),
     ScanSizes(),
+    MatmulSizes(),
 )
 H100 = Table(
     GPU.map,
     ReduceSizes(threads=512, loads=8, most_steps=8, polls=True),
     ReduceSizes(threads=256, loads=8, abreast=32, most_steps=32),
     ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256),
+    GPU.matmul,
 )
 TABLES = {"cpu": CPU, "sm_90": H100}
 

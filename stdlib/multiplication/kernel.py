@@ -1,0 +1,184 @@
+"""The tiled matrix product.
+
+A block computes a tile of the result. It walks along K a step at a time, with panels of A and B in shared
+memory, while the panels of later steps are on their way. Each thread keeps a small tile of sums in registers.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.intrinsics import (
+    async_commit,
+    async_wait,
+    barrier,
+    block_idx,
+    dynamic_shared,
+    thread_idx,
+    unroll,
+    vload,
+    vstore,
+)
+from forgec.runtime.kernel import kernel
+from forgec.stdlib.multiplication.panels import Panel, open_panel
+from forgec.stdlib.multiplication.tiles import Access, Tile, exchange_shape, panel_bytes
+from forgec.stdlib.operands import Index, Input, Output, line
+from forgec.types.composites import Const
+
+
+class Product(NamedTuple):
+    """What to compute. `a` and `b` have their last two axes in memory's order."""
+
+    a: Any
+    b: Any
+    ring: Any
+    init: Input | None
+    out: Output
+    shape: Index  # of the result
+    a_access: Const[Access]
+    b_access: Const[Access]
+    width: Const[int]  # of the runs in which results are stored
+
+
+@kernel
+def multiply_tiles(task: Product, tile: Const[Tile]) -> None:
+    *batch, top, left = corner = _locate_block(task.shape, tile)
+    team, member = divmod(thread_idx(), tile.team) if tile.slices > 1 else (0, thread_idx())
+    offset = panel_bytes(task.a_access, tile.rows, tile, task.a.itemsize)
+    rows = open_panel(task.a[(*batch,)], task.a_access, tile, top, tile.rows, team, member, 0)
+    columns = open_panel(task.b[(*batch,)], task.b_access, tile, left, tile.columns, team, member, offset)
+    length = task.a.shape[-1 if task.a_access.along_k else -2] // tile.slices
+    place = _locate_thread(member, tile)
+    sums = _accumulate(rows, columns, team * length, length, place, task.ring, tile)
+    exchange = dynamic_shared(task.ring.type, exchange_shape(tile))
+    for first in unroll(range(0, tile.thread_rows, tile.row_run)):
+        barrier()
+        _hand_over(sums, first, exchange[team], place, tile)
+        barrier()
+        _write_out(exchange, task, corner, rows.origin + first * tile.threads_down, columns.origin, tile)
+
+
+def _locate_block(shape: Index, tile: Tile) -> Index:
+    """The index of the first result in this block's tile. Blocks go down a band of rows, and then across."""
+    down, across = (shape[-2] + tile.rows - 1) // tile.rows, (shape[-1] + tile.columns - 1) // tile.columns
+    rest, number = _divide(block_idx(), down * across)
+    batch: Index = ()
+    for extent in shape[:-2][::-1]:
+        rest, at = _divide(rest, extent)
+        batch = (at, *batch)
+    band, number = _divide(number, tile.band * across)
+    column, row = _divide(number, min(tile.band, down - band * tile.band))
+    return *batch, (band * tile.band + row) * tile.rows, column * tile.columns
+
+
+def _divide(count: int, divisor: int) -> tuple[int, int]:
+    """`divmod` in 32 bits, which a grid's size allows."""
+    quotient, remainder = divmod(np.uint32(count), np.uint32(divisor))
+    return int(quotient), int(remainder)
+
+
+def _locate_thread(member: int, tile: Tile) -> tuple[int, int]:
+    """A thread's row and column in its team.
+
+    Four neighbours form a square: shared memory serves two lanes that read the same run as one.
+    """
+    pair, lanes = min(2, tile.threads_down), min(tile.lane_columns, tile.threads_across)
+    strip, rest = divmod(member % tile.team, tile.threads_down * lanes)
+    return rest // (pair * lanes) * pair + rest % pair, strip * lanes + rest // pair % lanes
+
+
+def _accumulate(
+    rows: Panel, columns: Panel, start: int, length: int, place: Index, ring: Any, tile: Tile
+) -> Any:
+    """A thread's sums over `length` terms, in order."""
+
+    def fragments(stage: Any, k: int) -> Any:
+        xs = rows.fragment(stage, k, place[0], tile.thread_rows)
+        ys = columns.fragment(stage, k, place[1], tile.thread_columns)
+        return tuple((x, _serpentine(ys, row)) for row, x in enumerate(xs))
+
+    def advance(sums: Any, operands: Any) -> Any:
+        return tuple(
+            tuple(ring.add_product(total, x, y) for total, y in zip(totals, ys, strict=True))
+            for totals, (x, ys) in zip(sums, operands, strict=True)
+        )
+
+    # The first step is the short one, and its first term starts the sums: no identity is needed.
+    end, head = start + length, (length - 1) % tile.depth + 1
+    for stage in unroll(range(tile.stages)):
+        k = start + head + (stage - 1) * tile.depth if stage else start
+        held = rows.fetch(stage, k, end), columns.fetch(stage, k, end)
+        async_commit()
+        rows.deposit(stage, held[0])
+        columns.deposit(stage, held[1])
+    async_wait(tile.stages - 1)
+    barrier()
+    sums = tuple(tuple(ring.product(x, y) for y in ys) for x, ys in fragments(0, 0))
+    for k in range(1, head):
+        sums = advance(sums, fragments(0, k))
+    async_wait(tile.stages - 2)
+    barrier()
+
+    def refill(stage: Any, k: int, held: Any) -> Any:
+        """The branch also keeps the assembler from moving the loads down to their use."""
+        ahead = (tile.stages - 1) * tile.depth
+        if k < end - ahead:
+            held = rows.fetch(stage, k + ahead), columns.fetch(stage, k + ahead)
+        async_commit()
+        return held
+
+    # Each term's operands are read from shared memory before the previous term is added.
+    reading, writing = np.uint32(1), np.uint32(0)
+    current = fragments(reading, 0)
+    held = refill(writing, start + head, held)
+    for step in range(start + head, end, tile.depth):
+        for k in unroll(range(1, tile.depth)):
+            following = fragments(reading, k)
+            if k == max(tile.depth - tile.lead, 1):
+                rows.deposit(writing, held[0])
+                columns.deposit(writing, held[1])
+            sums, current = advance(sums, current), following
+        async_wait(tile.stages - 2)
+        barrier()
+        reading, writing = np.uint32(0 if reading == tile.stages - 1 else reading + 1), reading
+        following = fragments(reading, 0)
+        held = refill(writing, step + tile.depth, held)
+        sums, current = advance(sums, current), following
+    async_wait()
+    return tuple(_serpentine(totals, row) for row, totals in enumerate(sums))
+
+
+def _serpentine(values: Any, row: int) -> Any:
+    """Going back and forth, each product shares an operand with the one before, and saves a register read."""
+    return values[::-1] if row % 2 else values
+
+
+def _hand_over(sums: Any, first: int, exchange: Any, place: Index, tile: Tile) -> None:
+    """Puts a run of a thread's rows in shared memory, with each run of columns reversed.
+
+    A vector store pins its values to consecutive registers, as the load of B did. Reversed, each sum is in
+    the other register bank from the element of B that it meets.
+    """
+    for row, totals in enumerate(sums[first : first + tile.row_run]):
+        for at in unroll(range(0, tile.thread_columns, tile.column_run)):
+            index = place[0] * tile.row_run + row, at * tile.threads_across + place[1] * tile.column_run
+            vstore(exchange, index, totals[at : at + tile.column_run][::-1], aligned=True)
+
+
+def _write_out(exchange: Any, task: Product, corner: Index, top: int, left: int, tile: Tile) -> None:
+    """Joins the teams' sums, and stores whole rows. What lies before `corner` is another block's."""
+    ring, patch = task.ring, line(len(corner), task.width)
+    for cell in range(thread_idx() * task.width, exchange[0].size, tile.threads * task.width):
+        row, column = divmod(cell, tile.columns)
+        index = (*corner[:-2], top + row, left + column)
+        if corner[-2] <= index[-2] < task.shape[-2] and corner[-1] <= index[-1] < task.shape[-1]:
+            parts: Any = () if task.init is None else (task.init.load(index, patch),)
+            mirrored = column ^ (tile.column_run - task.width)
+            for team in unroll(range(tile.slices)):
+                parts += (vload(exchange, (team, row, mirrored), task.width, aligned=True)[::-1],)
+            totals = tuple(ring.type(value) for value in parts[0])
+            for part in parts[1:]:
+                totals = tuple(ring.op(a, b) for a, b in zip(totals, part, strict=True))
+            task.out.store(index, patch, totals)

@@ -1,0 +1,94 @@
+"""From two operands to launches: tiles where they suit, and else a reduction of products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from forgec.runtime.views import Shape, View
+from forgec.stdlib import arguments, layout
+from forgec.stdlib.accumulators import Accumulation
+from forgec.stdlib.elementwise import deliver
+from forgec.stdlib.folds import Fold
+from forgec.stdlib.multiplication.choice import choose
+from forgec.stdlib.multiplication.kernel import Product, multiply_tiles
+from forgec.stdlib.operands import Input, Output, alone, line
+from forgec.stdlib.placement import Counting, Space, views_of
+from forgec.stdlib.primitive import Plan
+from forgec.stdlib.products import contract, with_axis
+from forgec.stdlib.reduction.planning import plan_reduction
+from forgec.stdlib.results import Results
+from forgec.types.dtypes import to_dtype
+
+# Tiles pay when an element is used at least this often, and takes no more than this many bytes.
+_NARROWEST = 5
+_LARGEST_ELEMENT = 64
+# Cutting K up costs another launch, which fewer parts would not repay.
+_FEWEST_PARTS = 4
+
+
+def plan_product(
+    plan: Plan, a: Input, b: Input, how: Accumulation, out: Any, extras: Any = (), name: str = "out"
+) -> Any:
+    """`a @ b`, for operands of at least two axes whose batches are already the same."""
+    *batch, rows, length = arguments.shape_of(a)
+    shape = (*batch, rows, arguments.shape_of(b)[-1])
+    suits = _is_plain(a) and _is_plain(b) and 0 < how.fold.type.size <= _LARGEST_ELEMENT
+    if not suits or 0 in (*shape, length) or min(shape[-2:]) < _NARROWEST:
+        return contract(plan, with_axis(a, -1), with_axis(b, -3), how, -2, out, extras, name)
+    left, right = a.sources[0], layout.swap_last(b.sources[0])
+    sizes = plan.table.matmul
+    wanted = plan.sm_count * sizes.medium.rows * sizes.medium.columns // math.prod(shape)
+    parts = min(wanted, length // sizes.shortest_part)
+    if parts >= _FEWEST_PARTS:
+        share = length // parts // sizes.shortest_part * sizes.shortest_part
+        totals = _multiply_in_parts(plan, left, right, how.fold, shape, share)
+        how = how._replace(fold=Fold(alone, how.fold.operator, how.fold.type))
+        return plan_reduction(
+            plan, Input((totals,), alone), how, totals.shape, (0,), out, False, extras, name
+        )
+    init = how.init and arguments.broadcast(how.init, shape, "init")
+    results = Results(plan, out, shape, how.result, name)
+    output = results.output(how.finish, [left, right, *views_of(init)], extras, extras)
+    _launch(plan, left, right, how.fold, init, output)
+    return deliver(plan, results)
+
+
+def _is_plain(operand: Input) -> bool:
+    """Whether it is one array in memory, of elements that a thread can hold several of."""
+    source = operand.sources[0]
+    is_stored = operand.make is alone and isinstance(source, View) and not isinstance(source, Counting)
+    return is_stored and 0 < source.dtype.itemsize <= _LARGEST_ELEMENT
+
+
+def _multiply_in_parts(plan: Plan, a: View, b: View, ring: Any, shape: Shape, share: int) -> View:
+    """For a result too small to fill the device: a batch of products, each of `share` terms or the rest."""
+    whole, rest = divmod(a.shape[-1], share)
+    totals = plan.temporary((whole + bool(rest), *shape), to_dtype(ring.type))
+    for first, count, length in [(0, whole, share), (whole, 1, rest)][: 1 + bool(rest)]:
+        left, right = (
+            x.window((count, *x.shape[:-1], length), (share * step, *x.strides), first * share * step)
+            for x, step in ((a, a.strides[-1]), (b, b.strides[-1]))
+        )
+        _launch(plan, left, right, ring, None, Output((totals[first : first + count],), alone, False))
+    return totals
+
+
+def _launch(plan: Plan, a: View, b: View, ring: Any, init: Input | None, out: Output) -> None:
+    """Both operands have K as their last axis."""
+    shape = (*a.shape[:-1], b.shape[-2])
+    tile, a_access, b_access, blocks, shared_bytes = choose(plan, a, b, ring)
+    width = math.gcd(tile.column_run, shape[-1])
+    space = Space(shape, init, out)
+    init, out = space.place(space.axes, line(len(shape), width))
+    a, b = (x if access.along_k else layout.swap_last(x) for x, access in ((a, a_access), (b, b_access)))
+    plan.launch(
+        multiply_tiles,
+        blocks,
+        tile.threads,
+        Product(a, b, ring, init, out, shape, a_access, b_access, width),
+        tile,
+        max_threads=tile.threads,
+        min_blocks=tile.min_blocks,
+        shared_bytes=shared_bytes,
+    )
