@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from forgec.backends.device import Device, Queue
 from forgec.backends.registry import find_device
@@ -33,15 +34,13 @@ class Benchmark:
     @property
     def median(self) -> float:
         """The median of the samples."""
-        return statistics.median(self.samples)
+        return float(np.median(self.samples))
 
     @property
     def spread(self) -> float:
         """The distance between the samples' first and third quartiles."""
-        if len(self.samples) < 2:
-            return 0.0
-        low, _, high = statistics.quantiles(self.samples, method="inclusive")
-        return high - low
+        low, high = np.quantile(self.samples, (0.25, 0.75))
+        return float(high - low)
 
     @property
     def bandwidth(self) -> float | None:
