@@ -18,7 +18,7 @@ from forgec.stdlib.reduction.planning import plan_reduction, reduce
 from forgec.stdlib.scanning.planning import scan
 from forgec.types.composites import Type, tuple_of
 from forgec.types.dtypes import element_type
-from forgec.types.scalars import FLOAT32, FLOAT64, INT64, Scalar
+from forgec.types.scalars import FLOAT32, FLOAT64, INT64, UINT32, Scalar
 
 _reduce = reduce.planner
 
@@ -161,11 +161,11 @@ class _Search(NamedTuple):
     type: Any
 
     def lift(self, element: Any) -> Any:
-        return element
+        return self.type(element)
 
     def absorb(self, best: Any, element: Any) -> Any:
         """A thread meets its elements in order, so a tie needs no look at the indices."""
-        return best if self._holds(best[0], element[0]) else element
+        return best if self._holds(best[0], element[0]) else self.lift(element)
 
     def op(self, a: Any, b: Any) -> Any:
         return self.absorb(a, b) if a[1] < b[1] else self.absorb(b, a)
@@ -186,7 +186,8 @@ def _locate(plan: Plan, x: Any, beats: Any, axis: Any, out: Any, keepdims: bool,
     operand = Input((x, *arguments.as_input(positions, "x").sources), together)
     # A reduction that commutes may follow several axes in memory's order, which `absorb` cannot allow.
     commutes = len(axes) == 1 or layout.is_contiguous(x)
-    fold = _Search(beats, tuple_of([x.array_type.element, INT64]))
+    index = UINT32 if _count(x, axis) <= 2**32 else INT64
+    fold = _Search(beats, tuple_of([x.array_type.element, index]))
     how = Accumulation(fold, None, _index, INT64, commutes)
     return plan_reduction(plan, operand, how, x.shape, axes, out, keepdims)
 

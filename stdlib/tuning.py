@@ -76,15 +76,15 @@ CPU = Table(
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
     MapSizes(threads=256, thread_bytes=16, cluster=(64, 4)),
-    ReduceSizes(polls=True),
-    ReduceSizes(abreast=32),
+    ReduceSizes(loads=8, most_steps=4, fan_in=4, polls=True),
+    ReduceSizes(abreast=32, most_steps=64),
     ScanSizes(),
     MatmulSizes(),
 )
 H100 = Table(
     GPU.map,
-    ReduceSizes(threads=512, loads=8, most_steps=8, polls=True),
-    ReduceSizes(threads=256, loads=8, abreast=32, most_steps=32),
+    GPU.reduce_along,
+    GPU.reduce_across,
     ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256),
     GPU.matmul,
 )

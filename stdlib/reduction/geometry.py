@@ -9,6 +9,7 @@ from forgec.runtime.views import View
 from forgec.stdlib.accumulators import Accumulation
 from forgec.stdlib.placement import (
     Axis,
+    Counting,
     ceil_divide,
     ceil_power_of_two,
     distance,
@@ -54,7 +55,8 @@ def choose_style(
         width = vector
     width = math.gcd(width, rows.length, floor_power_of_two(_STRIP_BYTES // max(size, 1)))
     if along:
-        depth, loads = vector, max(sizes.loads // width, 1)
+        stored = sum(not isinstance(view, Counting) for view in inputs)
+        depth, loads = vector, floor_power_of_two(sizes.loads // (width * max(stored, 1)))
     else:
         depth, loads = 1, min(sizes.loads * vector // width, _MOST_LOADS)
     if not how.commutes:

@@ -19,6 +19,7 @@ from forgec.intrinsics import (
     shuffle_down,
     thread_idx,
     typeof,
+    warp_barrier,
     warp_size,
 )
 from forgec.runtime.kernel import kernel
@@ -94,7 +95,11 @@ class _Team(NamedTuple):
                 total = strip.op(total, value) if at + k < end else total
             return Partial(total, True)
 
-        return self._meet_crews(self._meet_lanes(self._steps(step, self.member * share, end, _BATCH))).value
+        total = self._steps(step, self.member * share, end, _BATCH)
+        if not is_constant(self.size):
+            # Lanes that have waited apart would shuffle slowly.
+            warp_barrier()
+        return self._meet_crews(self._meet_lanes(total)).value
 
     def _in_any_order(self, begin: int, end: int) -> Partial:
         """Members take vectors in turn, so that the team reads one stretch of memory."""

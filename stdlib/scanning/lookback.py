@@ -25,6 +25,7 @@ from forgec.intrinsics import (
     spin,
     trailing_zeros,
     typeof,
+    warp_any,
     warp_size,
 )
 from forgec.stdlib import tagged, warp
@@ -70,9 +71,13 @@ class Chains(NamedTuple):
         peer = earlier_group = tagged.blank(type_)
         if lane < min(group, _FIRST_REACH):
             earlier_group = tagged.fetch(self.words, group_slot - (lane + 1) * self.group_words, type_)
-        while lane < place:
-            peer = tagged.fetch(self.words, tile_slot - (place - lane) * self.tile_words, type_)
-            if tagged.tag_of(peer) == tag + _TOTAL:
+        waits = lane < place
+        # Lanes that left the loop one by one would not come together again, and would shuffle slowly.
+        while True:
+            if waits:
+                peer = tagged.fetch(self.words, tile_slot - (place - lane) * self.tile_words, type_)
+                waits = tagged.tag_of(peer) != tag + _TOTAL
+            if not warp_any(waits):
                 break
             spin()
         before = Partial(warp.reduce(tagged.value_of(peer, type_), op, valid=place), place > 0)
