@@ -1,4 +1,4 @@
-"""Copies, reductions, scans and matrix products for any type and any operator, written in the language itself.
+"""Copies, reductions, scans and products for any type and any operator, written in the language itself.
 
 The names in `__all__` are public. The modules beneath them, but for `warp` and `block`, are not.
 """

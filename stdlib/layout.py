@@ -124,7 +124,7 @@ def reshape(view: _V, shape: Shape) -> _V | None:
 
 
 def merge_axes(axes: Iterable[tuple[int, Shape]]) -> list[tuple[int, Shape]]:
-    """The fewest axes that visit elements in the same order. Each is a length, and several arrays' strides."""
+    """The fewest axes that visit elements in the same order. Each is a length, and some arrays' strides."""
     merged: list[tuple[int, Shape]] = []
     for length, steps in axes:
         if length == 1:

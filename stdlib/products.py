@@ -106,7 +106,7 @@ def factor(x: Any, name: str, rank: int) -> tuple[Input, Shape]:
 
 def check_lengths(names: str, first: Shape, second: Shape, axes: tuple[int, int]) -> None:
     if first[axes[0]] != second[axes[1]]:
-        left, right = names
+        left, right = names[0], names[1]
         raise ValueError(
             f"cannot multiply `{left}` of shape {first} by `{right}` of shape {second}: "
             f"{first[axes[0]]} is not {second[axes[1]]}"

@@ -45,7 +45,7 @@ class Results:
     def output(
         self, finish: Any, reading: Iterable[View], in_step: Iterable[View] = (), extras: Any = ()
     ) -> Output:
-        """What the kernel writes. It reads an element of those `in_step` just before the same one's result."""
+        """What the kernel writes. It reads an element of those `in_step` just before writing the same."""
         reading, in_step = list(reading), list(in_step)
         sinks = []
         for target in self.targets:

@@ -1,4 +1,4 @@
-"""The library's primitives on a GPU, beside memcpy, CUB, cuBLAS and torch. Floats are float32 unless named."""
+"""The library's primitives on a GPU, beside memcpy, CUB, cuBLAS and torch. Floats are float32 by default."""
 
 from __future__ import annotations
 

@@ -63,7 +63,7 @@ def _example(node: ast.expr, names: dict[str, Any]) -> Any:
     if isinstance(node, ast.Subscript):
         axes = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         steps = [_step(axis) for axis in axes]
-        whole = np.zeros([_EXTENT * abs(step) for step in steps], dtype(_named(node.value, names)))
+        whole: Any = np.zeros([_EXTENT * abs(step) for step in steps], dtype(_named(node.value, names)))
         return whole[(*(slice(None, None, step) for step in steps), ...)]
     if not isinstance(node, ast.Name | ast.Attribute):
         return _literal(node)

@@ -53,7 +53,7 @@ def scan(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """`itertools.accumulate` along an axis, or over all elements in C order. `op` need only be associative."""
+    """`itertools.accumulate` along an axis, or over everything in C order. `op` need only be associative."""
     operand = arguments.as_input(x, "x", map)
     how = accumulation(plan, operand, op, finish, init, dtype)
     return plan_scan(plan, operand, how, axis, bool(exclusive), reverse, out)

@@ -23,7 +23,7 @@ from forgec.stdlib.operators import Partial, join
 from forgec.stdlib.scanning.lookback import Chains
 from forgec.types.composites import Const
 
-# Rounding errors grow with the length of a serial sum, so a thread sums this many patches apart from the rest.
+# Rounding errors grow with the length of a serial sum, so this many patches are summed apart from the rest.
 _RUN = 256
 
 
@@ -56,8 +56,8 @@ def scan_abreast(
 ) -> None:
     """Each block scans a tile of a few strips, with a warp's worth of patches in each.
 
-    Neighbouring threads load neighbouring strips. The patches' totals then change hands, so that each warp has
-    those of one strip, which it scans and looks back for.
+    Neighbouring threads load neighbouring strips. The patches' totals then change hands, so that each warp
+    has those of one strip, which it scans and looks back for.
     """
     launches = chains.launches()
     tile, group = divmod(block_idx(), (strips + block_dim(0) - 1) // block_dim(0))
@@ -95,7 +95,7 @@ def scan_abreast(
 def _prefixes(strip: Strip, position: int, depth: int) -> Any:
     """The inclusive scan of one patch by itself."""
     first, *rest = strip.read(position, depth)
-    prefixes = (strip.lift(first),)
+    prefixes: Any = (strip.lift(first),)
     for elements in rest:
         prefixes += (strip.absorb(prefixes[-1], elements),)
     return prefixes
