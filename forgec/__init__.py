@@ -13,6 +13,7 @@ from forgec.runtime.checking import checked
 from forgec.runtime.kernel import Kernel, from_source, kernel
 from forgec.runtime.streams import Event, Graph, Stream, current_stream, synchronize
 from forgec.stdlib.array import Array
+from forgec.stdlib.autotuning import Autotuned, autotune
 from forgec.stdlib.creation import (
     arange,
     asarray,
@@ -33,6 +34,7 @@ from forgec.version import VERSION
 __version__ = VERSION
 __all__ = [
     "Array",
+    "Autotuned",
     "Benchmark",
     "CompileError",
     "Compiled",
@@ -47,6 +49,7 @@ __all__ = [
     "Stream",
     "arange",
     "asarray",
+    "autotune",
     "benchmark",
     "checked",
     "current_stream",

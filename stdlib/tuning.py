@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forgec.backends.target import Target
+from forgec.runtime import tuning_file
 from forgec.runtime.checking import is_checked
 from forgec.stdlib.multiplication.tiles import Tile
 
@@ -63,7 +65,7 @@ class Table(NamedTuple):
     matmul: MatmulSizes
 
 
-_CPU_TILE = Tile(64, 64, 8, 8, 8)
+_CPU_TILE = Tile(64, 64, 8, 4, 16)
 # The CPU has few cores, and switching between a block's threads is slow, so it gets long serial runs.
 _SERIAL = ReduceSizes(1, 1, 64, loads=1, abreast=1, threads_per_sm=0, most_steps=1024, fan_in=2**16)
 CPU = Table(
@@ -95,8 +97,39 @@ CHOSEN: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tu
 
 def table_for(target: Target) -> Table:
     """Checked mode runs the GPU's kernels on the CPU too, since those are the ones that can race."""
-    table = TABLES.get(target.name, GPU)
-    return CHOSEN.get() or (H100 if table is CPU and is_checked() else table)
+    table = shipped(target.name)
+    return CHOSEN.get() or (H100 if table is CPU and is_checked() else _retuned(target.name, table))
+
+
+def shipped(target: str) -> Table:
+    return TABLES.get(target, GPU)
+
+
+def recall(target: str) -> dict[str, int]:
+    """What `forgec tune` has changed in the shipped table. A key is a path, such as `scan.threads`."""
+    return tuning_file.recall(_subject(target)) or {}
+
+
+def remember(target: str, changes: dict[str, int]) -> bool:
+    """Stores changes for the processes that start later, and says whether it could."""
+    return tuning_file.store(_subject(target), changes)
+
+
+def changed(sizes: Any, changes: dict[str, int]) -> Any:
+    for path, value in changes.items():
+        field, _, rest = path.partition(".")
+        sizes = sizes._replace(**{field: changed(getattr(sizes, field), {rest: value}) if rest else value})
+    return sizes
+
+
+@functools.cache
+def _retuned(target: str, table: Table) -> Table:
+    """Read once, so that a process's results never change under it."""
+    return changed(table, recall(target))
+
+
+def _subject(target: str) -> dict[str, str]:
+    return {"library": target, "shipped": tuning_file.checksum(repr(shipped(target)))}
 
 
 @contextlib.contextmanager

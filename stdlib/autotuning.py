@@ -1,0 +1,260 @@
+"""`@fc.autotune`: a kernel that picks its own compile-time arguments, by timing them."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from forgec.backends.device import Device
+from forgec.backends.registry import default_device
+from forgec.backends.target import Compiled
+from forgec.errors import CompileError
+from forgec.frontend.source import source_of
+from forgec.runtime import geometry, tuning_file
+from forgec.runtime.checking import is_checked
+from forgec.runtime.foreign import adopt
+from forgec.runtime.kernel import Kernel, kernel
+from forgec.runtime.streams import Stream, chosen_queue, use_queue
+from forgec.runtime.views import View
+from forgec.stdlib.elementwise import copy
+from forgec.stdlib.timing import benchmark
+
+_OPTIONS = ("max_threads", "min_blocks")
+_SAMPLES = 5
+# What a launch raises, before anything runs, if it asks for too much.
+_REFUSALS = (CompileError, ValueError)
+
+# Two searches at once would disturb each other's times.
+_searching = threading.RLock()
+
+
+class _Call(NamedTuple):
+    launcher: Callable[..., Callable[..., None]]  # from a kernel and its sizes
+    sizes: tuple[Any, ...]  # any of them may be a function of the configuration
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def stream(self) -> Any:
+        at = 1 if self.launcher is Kernel.forall else 2
+        return self.sizes[at] if len(self.sizes) > at else None
+
+
+class _Candidate(NamedTuple):
+    config: dict[str, Any]
+    kernel: Kernel  # with the configuration's options
+    constants: dict[str, Any]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={_describe(value, True, [])}" for name, value in self.config.items())
+
+    def sizes(self, call: _Call) -> tuple[Any, ...]:
+        return tuple(size(dict(self.config)) if callable(size) else size for size in call.sizes)
+
+    def bind(self, call: _Call) -> Callable[[], None]:
+        launch = call.launcher(self.kernel, *self.sizes(call))
+        return functools.partial(launch, *call.args, **call.kwargs, **self.constants)
+
+
+class Autotuned:
+    """A kernel with a list of configurations. It is launched as a kernel is, less those arguments."""
+
+    def __init__(
+        self, inner: Kernel, configs: list[dict[str, Any]], key: tuple[str, ...], quiet: bool
+    ) -> None:
+        functools.update_wrapper(self, inner, updated=())
+        self.kernel = inner
+        """The kernel itself, which takes a configuration as keywords."""
+        self._name = inner._function.__qualname__
+        self._candidates = [self._candidate(config) for config in configs]
+        for name in key:
+            if name not in inner._signature.parameters or any(name in config for config in configs):
+                raise ValueError(f"`key` names `{name}`, which is not an argument that {self._name} is given")
+        self._key = key
+        self._quiet = quiet
+        self._winners: dict[tuple[Device, str], _Candidate] = {}
+
+    def __repr__(self) -> str:
+        return f"<autotuned kernel {self._name}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        self.kernel(*args, **kwargs)
+
+    def __getitem__(self, sizes: tuple[Any, ...]) -> Callable[..., None]:
+        """As for a kernel. The grid, the block and the shared bytes may be functions of the configuration."""
+        self.kernel[sizes]  # It refuses the wrong number of sizes.
+        return functools.partial(self._launch, _with_grid, sizes)
+
+    def forall(self, shape: Any, stream: Any = None, shared_bytes: Any = 0) -> Callable[..., None]:
+        """As for a kernel. The shape and the shared bytes may be functions of the configuration."""
+        return functools.partial(self._launch, Kernel.forall, (shape, stream, shared_bytes))
+
+    def winner(self, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
+        """The configuration that has won for arguments like these, if any has."""
+        found = self._known(*self._situation(args, kwargs, None))
+        return found and dict(found.config)
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+        """Compiles the winner for arguments like these, or else the first configuration. It times nothing."""
+        chosen = self._known(*self._situation(args, kwargs, None)) or self._candidates[0]
+        return chosen.kernel.compile(*args, target=target, **kwargs, **chosen.constants)
+
+    def _candidate(self, config: dict[str, Any]) -> _Candidate:
+        constants = {name: value for name, value in config.items() if name in self.kernel._const}
+        options = {name: value for name, value in config.items() if name not in constants}
+        for name in options:
+            if name not in _OPTIONS:
+                raise ValueError(
+                    f"a configuration sets `{name}`, which is no fc.Const parameter of {self._name}"
+                )
+        return _Candidate(config, self.kernel.with_options(**options) if options else self.kernel, constants)
+
+    def _launch(self, launcher: Any, sizes: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> None:
+        call = _Call(launcher, sizes, args, kwargs)
+        device, key = self._situation(args, kwargs, call.stream)
+        if known := self._known(device, key):
+            # Something outside the key may have changed, so that the winner no longer fits.
+            with contextlib.suppress(*_REFUSALS):
+                return known.bind(call)()
+        with _searching:
+            chosen = self._winners.get((device, key))
+            if chosen is None or chosen is known:
+                chosen = self._search(call, device, key)
+        chosen.bind(call)()
+
+    def _situation(self, args: tuple[Any, ...], kwargs: dict[str, Any], stream: Any) -> tuple[Device, str]:
+        """Where a call runs, and what tells it from others: its key, and all its arrays' element types."""
+        given = self.kernel._signature.bind_partial(*args, **kwargs).arguments
+        views: list[View] = []
+        parts = [(name, _describe(value, name in self._key, views)) for name, value in given.items()]
+        device = (
+            views[0].device if views else stream.device if isinstance(stream, Stream) else default_device()
+        )
+        return device, ", ".join(f"{name}={text}" for name, text in parts if text)
+
+    def _subject(self, device: Device, key: str) -> dict[str, str]:
+        return {"kernel": self._name, "source": self._fingerprint, "device": device.model, "key": key}
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        parts = ast.dump(source_of(self.kernel._function).node), self.kernel._options, *self._candidates
+        return tuning_file.checksum("\n".join(map(str, parts)))
+
+    def _known(self, device: Device, key: str) -> _Candidate | None:
+        if (device, key) not in self._winners and (found := tuning_file.recall(self._subject(device, key))):
+            self._winners[device, key] = self._candidates[found["index"]]
+        return self._winners.get((device, key))
+
+    def _search(self, call: _Call, device: Device, key: str) -> _Candidate:
+        if chosen_queue(call.stream, device).active_recording() is not None:
+            raise ValueError(f"{self._name} cannot be tuned while a graph is captured: launch it once before")
+        self._report(f"tuning {self._name}({key}) on {device}")
+        times: dict[int, float] = {}
+        misfits = []
+        for index, candidate in enumerate(self._candidates):
+            progress = f"  {index + 1}/{len(self._candidates)} {candidate}"
+            try:
+                seconds = _time(candidate, call)
+            except _Misfit as reason:
+                misfits.append(f"{progress}: {reason}")
+                self._report(f"{progress}: skipped, as {reason}")
+                continue
+            if seconds is None:
+                return candidate
+            times[index] = seconds
+            self._report(f"{progress}: {seconds * 1e6:,.1f} µs")
+        if not times:
+            raise ValueError("\n".join([f"no configuration of {self._name} fits {device}:", *misfits]))
+        best = min(times, key=times.__getitem__)
+        winner = self._winners[device, key] = self._candidates[best]
+        finding = {"config": str(winner), "index": best, "microseconds": round(times[best] * 1e6, 1)}
+        tuning_file.store(self._subject(device, key), finding)
+        self._report(f"  chose {winner}")
+        return winner
+
+    def _report(self, text: str) -> None:
+        if not self._quiet:
+            print(text, file=sys.stderr, flush=True)
+
+
+class _Misfit(Exception):
+    """A configuration asks for more than the device has."""
+
+
+def _with_grid(inner: Kernel, *sizes: Any) -> Callable[..., None]:
+    return inner[sizes]
+
+
+def _time(candidate: _Candidate, call: _Call) -> float | None:
+    """The seconds that a launch takes, with its arrays put back each time. None if a time would mislead."""
+    launch, inner = candidate.bind(call), candidate.kernel
+    device, variant, values = inner._resolve(
+        inner._bind(call.args, call.kwargs | candidate.constants), call.stream
+    )
+    views = variant.views(values)
+    written = [view for view, (_, buffer) in zip(views, variant.arrays, strict=True) if buffer.written]
+    with use_queue(chosen_queue(call.stream, device, views)):
+        originals = [(copy(view), view) for view in written if view.writable]
+
+        def restore() -> None:
+            for original, view in originals:
+                copy(original, view)
+
+        def trial() -> None:
+            launch()
+            restore()
+
+        try:
+            try:
+                launch()
+            except _REFUSALS as error:
+                raise _Misfit(getattr(error, "message", error)) from None
+            restore()
+            if is_checked() or 0 in geometry.as_dim3(candidate.sizes(call)[0], "the grid"):
+                return None
+            return max(_shortest(trial, device) - (_shortest(restore, device) if originals else 0), 0)
+        finally:
+            restore()
+
+
+def _shortest(work: Callable[[], None], device: Device) -> float:
+    return min(benchmark(work, samples=_SAMPLES, graph=True, device=device).samples)
+
+
+def _describe(value: Any, in_full: bool, views: list[View]) -> str:
+    """Text that is the same in every process. Unless `in_full`, it has only arrays' element types."""
+    if isinstance(value, tuple):
+        parts = [_describe(item, in_full, views) for item in value]
+        return f"({', '.join(parts)})" if any(parts) else ""
+    if (view := adopt(value)) is not None:
+        views.append(view)
+        return f"{view.array_type.element}{list(view.shape) if in_full else ''}"
+    return getattr(value, "__qualname__", None) or repr(value) if in_full else ""
+
+
+def autotune(
+    configs: Iterable[Mapping[str, Any]], key: str | Iterable[str] = (), *, quiet: bool = False
+) -> Callable[[Any], Autotuned]:
+    """Makes a kernel time each of `configs` at its first launch, and use the fastest from then on.
+
+    A configuration is a dict of `fc.Const` arguments, and may also set `max_threads` and `min_blocks`. `key`
+    names the parameters whose shapes or values matter: each key and device gets its own winner, which is
+    remembered on disk. Progress goes to standard error, unless `quiet`.
+    """
+    listed = list(configs)
+    if not all(isinstance(config, Mapping) for config in listed):
+        raise TypeError(f"`configs` must be a list of dicts, not {configs!r}")
+    if not listed:
+        raise ValueError("`configs` is empty")
+    names = (key,) if isinstance(key, str) else tuple(key)
+
+    def decorate(function: Any) -> Autotuned:
+        inner = function if isinstance(function, Kernel) else kernel(function)
+        return Autotuned(inner, [dict(config) for config in listed], names, quiet)
+
+    return decorate

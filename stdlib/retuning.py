@@ -1,0 +1,173 @@
+"""Searches for better sizes in the tuning table, one section and one size at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import statistics
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.backends.device import Device
+from forgec.errors import CompileError
+from forgec.stdlib import tuning
+from forgec.stdlib.arguments import indices
+from forgec.stdlib.array import Array
+from forgec.stdlib.creation import empty
+from forgec.stdlib.elementwise import copy
+from forgec.stdlib.elementwise import map as map_elements
+from forgec.stdlib.multiplication.functions import matmul
+from forgec.stdlib.products import matvec, vecmat
+from forgec.stdlib.reduction.planning import reduce
+from forgec.stdlib.scanning.planning import scan
+from forgec.stdlib.timing import benchmark
+
+# A smaller gain could be noise.
+_LEAST_GAIN = 0.01
+_MOST_PASSES = 3
+
+# It makes arrays whose sides are fractions of the longest, so that a CPU can take smaller ones.
+Maker = Callable[..., Array]
+Workload = Callable[..., Any]  # it takes `out`
+
+
+class Section(NamedTuple):
+    choices: dict[str, tuple[int, ...]]  # for each size, in order
+    workloads: Callable[[Maker], list[Workload]]
+
+
+def _powers(least: int, most: int) -> tuple[int, ...]:
+    return tuple(2**n for n in range(least.bit_length() - 1, most.bit_length()))
+
+
+_REDUCE = {
+    "threads": _powers(128, 1024),
+    "loads": _powers(2, 16),
+    "abreast": _powers(1, 32),
+    "threads_per_sm": _powers(512, 2048),
+    "wave_steps": _powers(8, 128),
+    "most_steps": _powers(2, 128),
+    "fan_in": _powers(2, 64),
+}
+_SCAN = {
+    "threads": _powers(64, 256),
+    "thread_bytes": _powers(64, 256),
+    "small_thread_bytes": _powers(64, 256),
+    "strip_depth_bytes": _powers(64, 512),
+    "strips": _powers(4, 32),
+}
+_TILE = {
+    "lead": (1, 2, 3, 4),
+    "stages": (2, 3, 4),
+    "lane_columns": _powers(4, 16),
+    "depth": _powers(8, 32),
+    "thread_rows": _powers(4, 16),
+    "thread_columns": _powers(4, 16),
+    "rows": _powers(32, 256),
+    "columns": _powers(32, 256),
+    "slices": _powers(1, 4),
+    "min_blocks": (1, 2, 3, 4),
+}
+
+
+def _calls(primitive: Any, *operands: tuple[Array, ...], **options: Any) -> list[Workload]:
+    return [functools.partial(primitive, *each, **options) for each in operands]
+
+
+def _squares(*shares: int, **options: Any) -> Section:
+    return Section(_TILE, lambda new: _calls(matmul, *((new(n, n), new(n, n)) for n in shares), **options))
+
+
+SECTIONS = {
+    "map": Section(
+        {"threads": _powers(64, 1024), "thread_bytes": _powers(16, 64)},
+        lambda new: _calls(copy, (new(1, 1),), (new(1, 1).T,), (new(8, 8),)),
+    ),
+    "reduce_along": Section(
+        _REDUCE,
+        lambda new: (
+            _calls(reduce, (new(1, 1),), (new(8, 8),))
+            + _calls(matvec, *((new(1, n), new(n)) for n in (1, 32)))
+        ),
+    ),
+    "reduce_across": Section(
+        _REDUCE, lambda new: _calls(vecmat, *((new(m), new(m, n)) for m, n in ((1, 1), (1, 32), (32, 1))))
+    ),
+    "scan": Section(
+        _SCAN, lambda new: _calls(scan, (new(1, 1),), (new(8, 8),)) + _calls(scan, (new(1, 8),), axis=0)
+    ),
+    "matmul.large": _squares(2, 4),
+    "matmul.medium": _squares(8),
+    "matmul.small": _squares(16),
+    "matmul.general": _squares(2, mul=operator.add, add=min),
+}
+
+
+def retune(
+    device: Device, table: tuning.Table, name: str, side: int, report: Callable[[str], None]
+) -> dict[str, int]:
+    """The changes that make one section faster on matrices of up to `side` by `side`."""
+    section = SECTIONS[name]
+    with tuning.use(table):
+        workloads = section.workloads(functools.partial(_sample, device, side))
+        expected = [work() for work in workloads]
+    outs = [empty(result.shape, result.dtype, device=device) for result in expected]
+
+    @functools.cache
+    def measure(candidate: tuning.Table) -> float:
+        """Infinite if the sizes do not fit the device, or give other results."""
+        times = []
+        with tuning.use(candidate):
+            for work, out in zip(workloads, outs, strict=True):
+                out[...] = math.nan
+                try:
+                    timing = benchmark(functools.partial(work, out=out), samples=5, graph=True, device=device)
+                except (CompileError, ValueError):
+                    return math.inf
+                times.append(timing.median)
+        with tuning.use(table):
+            differ = any(
+                reduce(pair, operator.or_, map=operator.ne) for pair in zip(outs, expected, strict=True)
+            )
+        return math.inf if differ else statistics.geometric_mean(times)
+
+    changes: dict[str, int] = {}
+    best = measure(table)
+    report(f"{name}: {best * 1e6:,.1f} µs to begin with")
+    for _ in range(_MOST_PASSES):
+        before = best
+        for field, choices in section.choices.items():
+            path = f"{name}.{field}"
+            for value in _neighbours(operator.attrgetter(path)(tuning.changed(table, changes)), choices):
+                seconds = measure(tuning.changed(table, changes | {path: value}))
+                is_kept = seconds < best * (1 - _LEAST_GAIN)
+                outcome = "does not suit" if seconds == math.inf else f"{seconds * 1e6:,.1f} µs"
+                report(f"  {field}={value}: {outcome}{', kept' if is_kept else ''}")
+                if is_kept:
+                    best, changes[path] = seconds, value
+        if best == before:
+            break
+    return changes
+
+
+def _neighbours(value: int, choices: tuple[int, ...]) -> list[int]:
+    """None for a size outside the choices, such as the single thread that the CPU's blocks have."""
+    if value not in choices:
+        return []
+    return [other for at, other in enumerate(choices) if abs(at - choices.index(value)) == 1]
+
+
+def _sample(device: Device, side: int, *shares: int) -> Array:
+    out = empty(tuple(side // share for share in shares), np.float32, device=device)
+    map_elements(_noise, indices(out.size), out=out.reshape(-1))
+    return out
+
+
+def _noise(index: int) -> np.float32:
+    """Small integers around zero. Their sums are exact in any order, so all sizes give the same results."""
+    bits = np.uint32(index) * np.uint32(0x9E3779B1)
+    bits = (bits ^ bits >> 15) * np.uint32(0x85EBCA77)
+    return np.float32(bits >> 29) * 2 - 7
