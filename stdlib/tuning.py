@@ -50,10 +50,10 @@ class ScanSizes(NamedTuple):
 class MatmulSizes(NamedTuple):
     """Tiles for 4-byte elements. A product takes the one that should finish first, shrunk to suit it."""
 
-    large: Tile = Tile(128, 128, 16, 16, 8, min_blocks=2, lead=3)
-    medium: Tile = Tile(64, 128, 16, 8, 8, slices=2, lead=3)
-    small: Tile = Tile(32, 64, 16, 4, 8, slices=4)
-    general: Tile = Tile(128, 128, 16, 8, 8, min_blocks=2)  # for `large`, where no FMA does the work
+    large: Tile = Tile(128, 128, 16, 16, 8, min_blocks=2, lead=4)
+    medium: Tile = Tile(64, 64, 16, 8, 8, slices=2, min_blocks=2, lead=3)
+    small: Tile = Tile(32, 32, 16, 4, 8, slices=4, min_blocks=2)
+    general: Tile = Tile(128, 128, 16, 8, 8)  # for `large`, where no FMA does the work
     shortest_part: int = 256  # of K, where a small result has K cut up among blocks
 
 

@@ -37,9 +37,9 @@ def plan_product(
     if not suits or 0 in (*shape, length) or min(shape[-2:]) < _NARROWEST:
         return contract(plan, with_axis(a, -1), with_axis(b, -3), how, -2, out, extras, name)
     left, right = a.sources[0], layout.swap_last(b.sources[0])
-    sizes = plan.table.matmul
-    wanted = plan.sm_count * sizes.medium.rows * sizes.medium.columns // math.prod(shape)
-    parts = min(wanted, length // sizes.shortest_part)
+    sizes, tile = plan.table.matmul, plan.table.matmul.medium
+    wave = plan.sm_count * tile.min_blocks * tile.rows * tile.columns
+    parts = min(wave // math.prod(shape), length // sizes.shortest_part)
     if parts >= _FEWEST_PARTS:
         share = length // parts // sizes.shortest_part * sizes.shortest_part
         totals = _multiply_in_parts(plan, left, right, how.fold, shape, share)
