@@ -6,6 +6,12 @@ from rung06_register_tiles import DEPTH, SHARE, SIDE, THREADS, add_outer_product
 import forgec as fc
 
 
+def store_run(C, index, totals):
+    # A vector store pins its values to consecutive registers. Adding zero leaves the sums free to lie in
+    # other register banks than the elements of B that they meet.
+    fc.vstore(C, index, tuple(total + 0.0 for total in totals), aligned=True)
+
+
 @fc.kernel(max_threads=THREADS, min_blocks=2)
 def vectors(A, B, C):
     As, Bs = fc.shared_array((DEPTH, SIDE), np.float32), fc.shared_array((DEPTH, SIDE), np.float32)
@@ -25,7 +31,7 @@ def vectors(A, B, C):
             )
         fc.barrier()
     for i, totals in enumerate(sums):
-        fc.vstore(C, (top + y * SHARE + i, left + x * SHARE), totals, aligned=True)
+        store_run(C, (top + y * SHARE + i, left + x * SHARE), totals)
 
 
 def sgemm(A, B, C):

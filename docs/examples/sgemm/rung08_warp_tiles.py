@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from rung06_register_tiles import add_outer_product, zeros
+from rung07_vectors import store_run
 
 import forgec as fc
 
@@ -67,7 +68,7 @@ class Tile(NamedTuple):
         for i, totals in enumerate(sums):
             for j in fc.unroll(range(0, self.thread_columns, 4)):
                 index = top + i // 4 * SPAN_DOWN + i % 4, left + j // 4 * SPAN_ACROSS
-                fc.vstore(C, index, totals[j : j + 4], aligned=True)
+                store_run(C, index, totals[j : j + 4])
 
 
 def multiply(A, B, C, As, tile):
