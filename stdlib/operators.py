@@ -66,6 +66,13 @@ def commutes(op: Any, type_: Type) -> bool:
     return not isinstance(type_, Composite) and is_among(op, _BUILT_INS)
 
 
+def neutral(op: Any, type_: Type) -> Any:
+    """For addition of numbers, the one that changes not even the sign of a zero. Otherwise None."""
+    if isinstance(type_, Composite) or type_.kind not in "iuf" or not is_among(op, ADDS):
+        return None
+    return -0.0 if type_.kind == "f" else 0
+
+
 def identity(op: Any, type_: Type) -> Any:
     """The identity of a built-in operator on numbers, or None. Kernels can ask too."""
     return _identity(op, type_) if is_among(op, _BUILT_INS) else None

@@ -40,11 +40,11 @@ class ScanSizes(NamedTuple):
     small_thread_bytes: int = 128  # the same when there would be too few tiles for the device
     least_items: int = 16  # up to twice the bytes are taken to reach this many
     strip_bytes: int = 16  # across adjacent rows, that a thread follows together
-    strip_depth_bytes: int = 128  # that a thread holds at once, in all those rows
+    strip_depth_bytes: int = 128  # that a thread loads at once, in all those rows
+    stash_bytes: int = 128  # that it keeps in shared memory while its block looks back
     strips: int = 8  # side by side in a block that shares rows with others
     serial_strips_per_sm: int = 160  # with this many, a thread scans whole rows
     serial_threads: int = 64  # in a block of such threads
-    min_blocks: int | None = None
 
 
 class MatmulSizes(NamedTuple):
@@ -78,16 +78,16 @@ CPU = Table(
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
     MapSizes(threads=256, thread_bytes=16, cluster=(64, 4)),
-    ReduceSizes(loads=8, most_steps=4, fan_in=4, polls=True),
+    ReduceSizes(most_steps=8, fan_in=4, polls=True),
     ReduceSizes(abreast=32, most_steps=64),
     ScanSizes(),
     MatmulSizes(),
 )
 H100 = Table(
     GPU.map,
-    GPU.reduce_along,
+    GPU.reduce_along._replace(threads=512, loads=8, most_steps=4, fan_in=2),
     GPU.reduce_across,
-    ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256),
+    ScanSizes(thread_bytes=256, least_items=32, stash_bytes=256),
     GPU.matmul,
 )
 TABLES = {"cpu": CPU, "sm_90": H100}

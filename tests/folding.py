@@ -13,7 +13,9 @@ TINY = H100._replace(
     map=tuning.MapSizes(threads=64, thread_bytes=16, cluster=(4, 2)),
     reduce_along=H100.reduce_along._replace(ordered_bytes=32, **_FEW),
     reduce_across=H100.reduce_across._replace(**_FEW),
-    scan=tuning.ScanSizes(64, 32, 32, least_items=1, strip_depth_bytes=32, strips=2, serial_strips_per_sm=1),
+    scan=tuning.ScanSizes(
+        64, 32, 32, least_items=1, strip_depth_bytes=16, stash_bytes=32, strips=2, serial_strips_per_sm=1
+    ),
     matmul=tuning.MatmulSizes(*[tuning.Tile(32, 16, 4, 4, 4, stages=3, slices=2, band=2)] * 4, 32),
 )
 

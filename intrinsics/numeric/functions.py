@@ -44,7 +44,8 @@ def _everywhere(body: Callable[..., Any]) -> Function:
 
 
 FUNCTIONS = {
-    **{name: Function(_c(name)) for name in ("cbrt", "erf", "erfc", "lgamma", "tgamma", "hypot")},
+    **{name: Function(_c(name)) for name in ("cbrt", "erf", "erfc", "lgamma", "tgamma")},
+    "hypot": Function(reals.hypot),
     "sqrt": Function(reals.sqrt, complexes.sqrt),
     "exp": Function(_c("exp"), complexes.exp),
     "exp2": Function(_c("exp2"), lambda z: complexes.exp(complexes.scaled(z, math.log(2)))),

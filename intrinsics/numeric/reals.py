@@ -38,7 +38,9 @@ def copysign(x: Any, sign: Any) -> Any:
 
 
 def hypot(x: Any, y: Any) -> Any:
-    return c_function("hypot", x, type(x)(y))
+    length, longer = c_function("hypot", x, type(x)(y)), fmax(abs(x), abs(type(x)(y)))
+    # libdevice may round the largest finite number up to infinity, however short the other side is.
+    return longer if isinf(length) and min(abs(x), abs(y)) < longer * 2.0**-27 else length
 
 
 def signbit(x: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from forgec.runtime.views import View
 from forgec.stdlib.accumulators import Accumulation
+from forgec.stdlib.operators import neutral
 from forgec.stdlib.placement import (
     Axis,
     Counting,
@@ -66,7 +67,9 @@ def choose_style(
     warp = plan.target.warp_size
     seats = plan.target.limits.static_shared_bytes // 2 // (width * size + how.fold.type.alignment)
     threads = min(sizes.threads, floor_power_of_two(seats) * (warp if along else 1))
-    return Style(threads, along, not how.commutes, depth, loads), width
+    return Style(
+        threads, along, not how.commutes, depth, loads, neutral(how.fold.operator, how.fold.type)
+    ), width
 
 
 def choose_geometry(plan: Plan, style: Style, strips: int, abreast: int, vectors: int) -> Geometry:
@@ -97,5 +100,6 @@ def choose_geometry(plan: Plan, style: Style, strips: int, abreast: int, vectors
         plan.target.limits.max_grid[1],
     )
     step = members * style.loads
-    style = style._replace(loads=min(style.loads, ceil_power_of_two(ceil_divide(vectors, members))))
+    loads = min(style.loads, ceil_power_of_two(ceil_divide(vectors, members)))
+    style = style._replace(loads=loads, lanes=min(members, warp) if style.along else 1)
     return Geometry(style, teams, members, ceil_divide(vectors, max(blocks, 1) * step) * step)

@@ -42,6 +42,8 @@ class Style(NamedTuple):
     ordered: bool  # whether `op` may not commute
     depth: int  # the positions in a vector
     loads: int  # the vectors in a step
+    neutral: Any  # a number that changes no total, if one is known: it saves asking who has a value
+    lanes: int = 1  # of a crew
 
 
 @kernel
@@ -85,7 +87,7 @@ class _Team(NamedTuple):
 
     def collect(self, split: Any, number: int, blocks: int) -> Any:
         """The total of the blocks' totals. Each member takes some neighbours."""
-        strip, share = self.strip, (blocks + self.size - 1) // self.size
+        strip, share = self.strip, split.collected
         end = min((self.member + 1) * share, blocks)
 
         def step(at: int) -> Partial:
@@ -120,7 +122,7 @@ class _Team(NamedTuple):
     def _in_order(self, begin: int, end: int) -> Partial:
         """Each crew takes a stretch of its own, and its lanes meet after every vector."""
         strip, depth, (crew, lane) = self.strip, self.style.depth, self._place()
-        share = (end - begin + self.size - 1) // self.size * self._lanes()
+        share = (end - begin + self.size - 1) // self.size * self.style.lanes
         end = min(begin + (crew + 1) * share, end)
 
         def step(at: int) -> Partial:
@@ -129,36 +131,46 @@ class _Team(NamedTuple):
                 total = Partial(strip.total(strip.read((at + lane) * depth, depth)), True)
             return Partial(self._meet_lanes(total).value, lane == 0)
 
-        return self._steps(step, begin + crew * share, end, self._lanes())
+        return self._steps(step, begin + crew * share, end, self.style.lanes)
 
     def _steps(self, step: Any, at: int, end: int, stride: int) -> Partial:
-        strip = self.strip
-        total = strip.nothing()
+        total = self._nothing()
         while at < end:
-            run, stop = strip.nothing(), min(at + _RUN * stride, end)
+            run, stop = self._nothing(), min(at + _RUN * stride, end)
             while at < stop:
-                run, at = join(strip.op, run, step(at)), at + stride
-            total = join(strip.op, total, run)
+                run, at = self._join(run, step(at)), at + stride
+            total = self._join(total, run)
         return total
 
     def _place(self) -> tuple[int, int]:
         """This thread's crew and lane."""
         return divmod(self.member, warp_size()) if self.style.along else (self.member, 0)
 
-    def _lanes(self) -> int:
-        return min(self.size, warp_size()) if self.style.along else 1
+    def _nothing(self) -> Partial:
+        task, neutral = self.strip.task, self.style.neutral
+        return (
+            self.strip.nothing()
+            if neutral is None
+            else Partial((task.fold.type(neutral),) * task.width, True)
+        )
+
+    def _join(self, left: Partial, right: Partial) -> Partial:
+        if self.style.neutral is None:
+            return join(self.strip.op, left, right)
+        return Partial(self.strip.op(left.value, right.value), True)
 
     def _meet_lanes(self, total: Partial) -> Partial:
-        for distance in doublings(warp_size()):
-            if distance >= self._lanes():
-                break
-            later = shuffle_down(total, distance)
-            if self.member & (2 * distance - 1) == 0:
-                total = join(self.strip.op, total, later)
+        pads = self.style.neutral is not None
+        for distance in doublings(self.style.lanes):
+            later = Partial(
+                shuffle_down(total.value, distance), pads or shuffle_down(total.present, distance)
+            )
+            if pads or self.member & (2 * distance - 1) == 0:
+                total = self._join(total, later)
         return total
 
     def _meet_crews(self, total: Partial) -> Partial:
-        if is_constant(self.size):
+        if is_constant(self.size) or (self.style.along and self.style.lanes < warp_size()):
             return total
         along, (crew, lane) = self.style.along, self._place()
         board = shared_array(self.style.threads // (warp_size() if along else 1), typeof(total))
@@ -172,6 +184,6 @@ class _Team(NamedTuple):
             if lane == 0 and role == 0:
                 other = crew + distance
                 while other < min(crew + _FAN_IN * distance, crews):
-                    total, other = join(self.strip.op, total, board[other * teams + team]), other + distance
+                    total, other = self._join(total, board[other * teams + team]), other + distance
             distance *= _FAN_IN
         return total

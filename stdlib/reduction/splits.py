@@ -34,6 +34,7 @@ class Polled(NamedTuple):
     """The block that starts last waits for the others. No block pays for a fence or an atomic update."""
 
     share: Any  # the vectors that a block folds
+    collected: Any  # the blocks' totals that a thread collects
     words: Any
 
     def hand_in(self, strip: int, total: Any, writes: bool) -> bool:
@@ -60,6 +61,7 @@ class Counted(NamedTuple):
     """The block that finishes last collects. Nothing waits, so blocks may run in any order."""
 
     share: Any
+    collected: Any
     totals: Any
     arrivals: Any  # for each group of strips
 
@@ -80,11 +82,11 @@ class Counted(NamedTuple):
 
 
 def plan_split(
-    plan: Plan, polls: bool, share: int, strips: int, groups: int, blocks: int, type_: Type
+    plan: Plan, polls: bool, shares: tuple[int, int], strips: int, groups: int, blocks: int, type_: Type
 ) -> Polled | Counted:
     if polls and plan.device.forward_progress:
         words = plan.scratch("reduce words", strips * blocks * tagged.word_count(type_), np.uint64)
-        return Polled(share, words)
+        return Polled(*shares, words)
     totals = plan.scratch("reduce totals", strips * blocks, to_dtype(type_))
     totals = totals.window((blocks, strips), contiguous_strides((blocks, strips), type_.size))
-    return Counted(share, totals, plan.scratch("reduce arrivals", groups, np.uint32))
+    return Counted(*shares, totals, plan.scratch("reduce arrivals", groups, np.uint32))

@@ -17,6 +17,7 @@ from forgec.stdlib.placement import (
     Axis,
     Space,
     ceil_divide,
+    ceil_power_of_two,
     distance,
     extents,
     floor_power_of_two,
@@ -99,30 +100,34 @@ def _launch(
     depth = math.gcd(depth, folded[-1].length) if len(folded) > 1 else depth
     counts = (*extents(kept[:-1]), kept[-1].length // width)
     strips, length, warp = math.prod(counts), math.prod(extents(folded)), plan.target.warp_size
-    abreast = min(sizes.strips, plan.target.limits.static_shared_bytes // (2 * (warp + 1) * width * size))
-    is_serial = strips >= plan.sm_count * sizes.serial_strips_per_sm or length <= 2 * depth or not abreast
+    items = max(floor_power_of_two(sizes.stash_bytes // (width * size)), depth)
+    items = min(items, max(ceil_power_of_two(ceil_divide(length, warp)), depth))
+    # For each strip, a block has a stash of this size, and room for the parts' totals.
+    stash, limits = warp * items * width * size, plan.target.limits
+    board = 2 * (warp + 1) * width * size
+    abreast = min(sizes.strips, limits.shared_bytes // (stash + board), limits.static_shared_bytes // board)
+    is_serial = strips >= plan.sm_count * sizes.serial_strips_per_sm or length <= 4 * depth or not abreast
     depth = min(depth, floor_power_of_two(length))
     x, out, init = space.place(kept + folded, line(len(kept), width) + line(len(folded), depth))
-    task = Task(x, init, out, how.fold, counts, extents(folded), width)
+    task = Task(x, init, out, how.fold, counts, extents(folded), width), strips, length
     if is_serial:
         threads = min(sizes.threads, sizes.serial_threads)
-        args = task, strips, length, depth, exclusive
-        plan.launch(scan_serially, ceil_divide(strips, threads), threads, *args, max_threads=threads)
+        plan.launch(
+            scan_serially, ceil_divide(strips, threads), threads, *task, depth, exclusive, max_threads=threads
+        )
         return
-    groups, tiles = ceil_divide(strips, abreast), ceil_divide(length, warp * depth)
-    chains = plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width))
-    block, more = (ceil_divide(strips, groups), warp), (chains, abreast, depth, exclusive)
-    plan.launch(
-        scan_abreast,
-        groups * tiles,
-        block,
-        task,
-        strips,
-        length,
-        *more,
-        max_threads=block[0] * warp,
-        min_blocks=sizes.min_blocks,
+    groups, tiles = ceil_divide(strips, abreast), ceil_divide(length, warp * items)
+    abreast = ceil_divide(strips, groups)
+    args = (
+        *task,
+        plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width)),
+        abreast,
+        items,
+        depth,
+        exclusive,
     )
+    grid, block = groups * tiles, (abreast, warp)
+    plan.launch(scan_abreast, grid, block, *args, max_threads=abreast * warp, shared_bytes=abreast * stash)
 
 
 def _launch_tiles(

@@ -1,4 +1,4 @@
-"""The scans in which a thread follows a strip of adjacent rows, holding a patch of it in registers."""
+"""The scans in which a thread follows a strip of adjacent rows, a patch at a time."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from typing import Any
 
 from forgec.intrinsics import (
     barrier,
-    block_dim,
     block_idx,
+    dynamic_shared,
     global_idx,
     lane_idx,
     shared_array,
     thread_idx,
+    thread_rank,
     typeof,
     warp_idx,
     warp_size,
@@ -33,15 +34,16 @@ def scan_serially(task: Task, strips: int, length: int, depth: Const[int], exclu
     if global_idx() >= strips:
         return
     strip = task.strip(global_idx())
-    carry, end = strip.seed(), length - length % depth
-    for start in range(0, end, _RUN * depth):
-        run = strip.nothing()
-        for position in range(start, min(start + _RUN * depth, end), depth):
-            prefixes = _prefixes(strip, position, depth)
-            _write(strip, position, join(strip.op, carry, run), prefixes, exclusive)
-            run = join(strip.op, run, Partial(prefixes[-1], True))
+    carry = strip.seed()
+
+    def scan(position: int, depth: int, run: Partial) -> Any:
+        prefixes = _prefixes(strip, position, depth)
+        _write(strip, position, join(strip.op, carry, run), prefixes, exclusive)
+        return prefixes[-1]
+
+    for start in range(0, length, _RUN * depth):
+        run = _walk(strip, start, min(start + _RUN * depth, length), depth, scan, strip.nothing())
         carry = join(strip.op, carry, run)
-    _scan_one_by_one(strip, end, length, carry, exclusive)
 
 
 @kernel
@@ -50,46 +52,55 @@ def scan_abreast(
     strips: int,
     length: int,
     chains: Chains,
-    most_abreast: Const[int],
+    abreast: Const[int],
+    items: Const[int],
     depth: Const[int],
     exclusive: Const[bool],
 ) -> None:
-    """Each block scans a tile of a few strips, with a warp's worth of patches in each.
+    """Each block scans a tile of a few strips, cut into as many parts as a warp has lanes.
 
-    Neighbouring threads load neighbouring strips. The patches' totals then change hands, so that each warp
-    has those of one strip, which it scans and looks back for.
+    Neighbouring threads take neighbouring strips, and stash their parts' own scans in shared memory. The
+    parts' totals then change hands, so that each warp has those of one strip to scan and to look back for.
     """
     launches = chains.launches()
-    tile, group = divmod(block_idx(), (strips + block_dim(0) - 1) // block_dim(0))
-    first, start = group * block_dim(0), tile * warp_size() * depth
+    tile, group = divmod(block_idx(), (strips + abreast - 1) // abreast)
+    first, top = group * abreast, tile * warp_size() * items
     column, part = thread_idx(0), thread_idx(1)
-    strip, position = task.strip(min(first + column, strips - 1)), start + part * depth
-    count = min(length - position, depth) if first + column < strips else 0
-    total = strip.nothing()
-    prefixes = (total.value,) * depth
-    if count == depth:
+    strip, start = task.strip(min(first + column, strips - 1)), top + part * items
+    end = min(start + items, length) if first + column < strips else start
+    stash = dynamic_shared(typeof(strip.nothing().value), (items, abreast * warp_size()))[:, thread_rank()]
+    board = shared_array((abreast, warp_size() + 1), typeof(strip.nothing()))
+
+    def load(position: int, depth: int, before: Partial) -> Any:
         prefixes = _prefixes(strip, position, depth)
-        total = Partial(prefixes[-1], True)
-    else:
-        for at in range(position, position + count):
-            total = join(strip.op, total, Partial(strip.total(strip.read(at, 1)), True))
-    board = shared_array((most_abreast, warp_size() + 1), typeof(total))
-    board[column, part] = total
+        for step, prefix in enumerate(prefixes):
+            stash[(position - start + step) % items] = prefix
+        return prefixes[-1]
+
+    def store(position: int, depth: int, carry: Partial) -> Any:
+        prefixes = tuple(stash[(position - start + step) % items] for step in range(depth))
+        _write(strip, position, carry, prefixes, exclusive)
+        return prefixes[-1]
+
+    board[column, part] = _walk(strip, start, end, depth, load, strip.nothing())
     barrier()
     if first + warp_idx() < strips:
-        parts = (length - start + depth - 1) // depth
-        found = warp.prefixes(board[warp_idx(), lane_idx()].value, strip.op, parts)
+        lane, parts = lane_idx(), (length - top + items - 1) // items
+        found = warp.prefixes(board[warp_idx(), lane].value, strip.op, parts)
         before = chains.look_back(launches, first + warp_idx(), tile, found.total, strip.op)
-        board[warp_idx(), lane_idx()] = join(
-            strip.op, before, Partial(found.exclusive, 0 < lane_idx() < parts)
-        )
+        board[warp_idx(), lane] = join(strip.op, before, Partial(found.exclusive, 0 < lane < parts))
     barrier()
-    if count > 0:
-        carry = join(strip.op, strip.seed(), board[column, part])
-        if count == depth:
-            _write(strip, position, carry, prefixes, exclusive)
-        else:
-            _scan_one_by_one(strip, position, position + count, carry, exclusive)
+    if start < end:
+        _walk(strip, start, end, depth, store, join(strip.op, strip.seed(), board[column, part]))
+
+
+def _walk(strip: Strip, start: int, end: int, depth: int, visit: Any, total: Partial) -> Partial:
+    """Visits whole patches, then single positions. `visit` takes the total so far, and gives its patch's."""
+    while start + depth <= end:
+        total, start = join(strip.op, total, Partial(visit(start, depth, total), True)), start + depth
+    while depth > 1 and start < end:
+        total, start = join(strip.op, total, Partial(visit(start, 1, total), True)), start + 1
+    return total
 
 
 def _prefixes(strip: Strip, position: int, depth: int) -> Any:
@@ -107,10 +118,3 @@ def _write(strip: Strip, position: int, carry: Partial, prefixes: Any, exclusive
     elif carry.present:
         prefixes = tuple(strip.op(carry.value, prefix) for prefix in prefixes)
     strip.write(position, prefixes)
-
-
-def _scan_one_by_one(strip: Strip, start: int, end: int, carry: Partial, exclusive: bool) -> None:
-    for position in range(start, end):
-        after = join(strip.op, carry, Partial(strip.total(strip.read(position, 1)), True))
-        strip.write(position, (carry.value if exclusive else after.value,))
-        carry = after

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from forgec.backends.cuda import ptxas
+from forgec.backends.cuda import errata, ptxas
 from forgec.backends.target import Compiled, Limits, Target
 from forgec.codegen.writer import Writer
 from forgec.errors import DeviceError
@@ -64,7 +64,7 @@ class CudaTarget(Target):
         return [_libdevice()] if "@__nv_" in text else []
 
     def emit(self, module: Any) -> bytes:
-        return str(self.machine.emit_assembly(module)).encode()
+        return errata.mend(str(self.machine.emit_assembly(module))).encode()
 
     def assembly(self, compiled: Compiled) -> str:
         return compiled._binary.decode()
