@@ -51,16 +51,20 @@ def limit() -> int:
 
 def fetch(key: Key, build: Callable[[], bytes]) -> bytes:
     """What `build` gives, from the disk if it has run for this key before."""
-    if not limit():
-        return build()
-    name = _digest((*_versions(), *key)).hex()
-    path = directory() / "code" / name[0] / f"{name}.entry"
-    payload = _read(path)
+    parts = tuple(key)
+    payload = load(parts)
     if payload is None:
-        payload = build()
-        with contextlib.suppress(OSError):
-            _write(path, payload)
+        store(parts, payload := build())
     return payload
+
+
+def load(key: Key) -> bytes | None:
+    return _read(_path(key)) if limit() else None
+
+
+def store(key: Key, payload: bytes) -> None:
+    with contextlib.suppress(OSError):
+        _write(_path(key), payload)
 
 
 def info() -> Info:
@@ -75,6 +79,11 @@ def clear() -> int:
     for path in paths:
         path.unlink(missing_ok=True)
     return len(paths)
+
+
+def _path(key: Key) -> Path:
+    name = _digest((*_versions(), *key)).hex()
+    return directory() / "code" / name[0] / f"{name}.entry"
 
 
 @functools.cache

@@ -57,6 +57,11 @@ class Target:
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def loads_from_tree(self) -> bool:
+        """Whether its device needs the typed tree beside the code."""
+        return self.family != "cuda"
+
     @functools.cached_property
     def machine(self) -> Any:
         target = llvm.binding().Target.from_triple(self.triple)
@@ -124,6 +129,19 @@ class Compiled:
             """The LLVM IR as forgec wrote it."""
         self._symbol = syntax.symbol(program.name)
         self._level = target.optimization_level(program, options)
+
+    @classmethod
+    def _restored(
+        cls, program: Program, target: Target, text: str, shared_bytes: int, level: int
+    ) -> Compiled:
+        """From another process's `_summary`. The program has no body."""
+        self = cls.__new__(cls)
+        self._program, self._target, self._symbol = program, target, syntax.symbol(program.name)
+        self.llvm_unoptimized, self._shared_bytes, self._level = text, shared_bytes, level
+        return self
+
+    def _summary(self) -> tuple[str, int, int]:
+        return self.llvm_unoptimized, self._shared_bytes, self._level
 
     def __repr__(self) -> str:
         return f"<{self._program.name}, compiled for {self.target}>"

@@ -13,7 +13,7 @@ from forgec.frontend.attributes import as_type
 from forgec.frontend.builder import Builder, DeadEnd
 from forgec.frontend.conversions import convert, lower
 from forgec.frontend.emitter import fresh
-from forgec.frontend.host import parameter
+from forgec.frontend.host import parameter, trusted
 from forgec.frontend.memory import Place
 from forgec.frontend.registry import macro
 from forgec.frontend.values import (
@@ -164,7 +164,7 @@ def refuse(b: Builder, message: Item, hint: Item = NONE) -> None:
 @macro
 def target(b: Builder, name: Item) -> Item:
     """An attribute of the target that is being compiled for."""
-    return Static(getattr(b.target, name.value))
+    return trusted(getattr(b.target, name.value))
 
 
 @macro

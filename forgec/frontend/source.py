@@ -23,7 +23,7 @@ from forgec.frontend.scopes import Definition, Scope
 # These depend on how a function was compiled (alone or in a module), not on what it says.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL", "KW_NAMES"}
 _NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
-_STARTED = time.time()
+STARTED = time.time()
 
 
 class File:
@@ -154,7 +154,7 @@ def _edited_since_import(function: FunctionType) -> bool:
     """Whether the file changed while this process ran, and the bytecode that its import cached is older."""
     cached, changed = function.__globals__.get("__cached__"), os.path.getmtime(function.__code__.co_filename)
     written = cached and not sys.dont_write_bytecode and os.path.exists(cached)
-    return bool(written) and max(_STARTED, os.path.getmtime(cached or "")) < changed
+    return bool(written) and max(STARTED, os.path.getmtime(cached or "")) < changed
 
 
 def source_of(function: FunctionType) -> Source:

@@ -12,7 +12,7 @@ from forgec.frontend import arrays, joins, memory, operators
 from forgec.frontend.arrays import Slice
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import as_int, convert
-from forgec.frontend.host import read
+from forgec.frontend.host import fold, read
 from forgec.frontend.memory import Place
 from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
@@ -61,6 +61,8 @@ def locate_item(b: Builder, value: Place | Item, key: Item) -> Place | Item:
     ):
         host_key = _host_key(key)
         with user_code(f"indexing {describe(value)}"):
+            if isinstance(value.peek, str):
+                return fold(b, operator.itemgetter(host_key), value)
             return read(b, ("item", repr(host_key)), operator.itemgetter(host_key), value)
     hint = "there may be one index too many" if isinstance(value, Value) else None
     raise CompileError(f"cannot index {describe(value)}", hint)

@@ -20,7 +20,7 @@ from forgec.frontend import kernels, registry, source
 from forgec.frontend.arguments import flatten
 from forgec.frontend.builder import Options
 from forgec.frontend.captures import History
-from forgec.runtime import geometry
+from forgec.runtime import geometry, lowerings
 from forgec.runtime.checking import is_checked
 from forgec.runtime.foreign import adopt
 from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Writer
@@ -82,10 +82,8 @@ class Kernel(Repeatable):
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compiles for arguments like these, without running. By default, for the device of the arrays."""
         call = self._bind(args, kwargs)
-        if target is None:
-            _, variant, values = self._resolve(call, None)
-        else:
-            variant, values = self._specialize(call, find_target(target))
+        chosen = self._resolve(call, None)[0].target if target is None else find_target(target)
+        variant, _ = self._specialize(call, chosen, needs_tree=True)
         return variant.compiled(overlapping=False)
 
     def occupancy(
@@ -179,30 +177,36 @@ class Kernel(Repeatable):
         return device, variant, values
 
     def _specialize(
-        self, call: kernels.Call, target: Target, wide_grid: bool = False
+        self, call: kernels.Call, target: Target, wide_grid: bool = False, needs_tree: bool = False
     ) -> tuple[Specialization, list[Any]]:
         checked = is_checked()
         key = call.signature, target, checked, wide_grid, self._function.__code__, registry.generation
         variants = self._variants.get(key, [])
         for variant in variants:
             values = variant.captures.replay(call.leaves)
-            if values is not None:
+            if values is not None and (variant.has_tree or not needs_tree):
                 if variant is not variants[0]:
                     self._variants[key] = [variant, *(other for other in variants if other is not variant)]
                 return variant, values
         options = self._options._replace(checked=checked, wide_grid=wide_grid)
+        restored = None if needs_tree else lowerings.restore(call, target, options)
+        variant = restored or self._lower(call, target, options)
+        values = variant.captures.replay(call.leaves)
+        if values is None:
+            message = "a value that this kernel reads from the host is different each time that it is read"
+            raise CompileError(message, "pass it as an argument", variant.program.trace)
+        if not (restored or needs_tree):
+            lowerings.save(call, variant, values)
+        self._variants[key] = [variant, *variants[: _MOST_VARIANTS - 1]]
+        return variant, values
+
+    def _lower(self, call: kernels.Call, target: Target, options: Options) -> Specialization:
         try:
             program, captures = kernels.lower(call, target, options, self._history)
         except CompileError as error:
             # The message has the user's calls, and the compiler's own would bury them.
             raise error.with_traceback(None) from None
-        variant = Specialization(program, captures, target, options)
-        values = captures.replay(call.leaves)
-        if values is None:
-            message = "a value that this kernel reads from the host is different each time that it is read"
-            raise CompileError(message, "pass it as an argument", program.trace)
-        self._variants[key] = [variant, *variants[: _MOST_VARIANTS - 1]]
-        return variant, values
+        return Specialization(program, captures, target, options)
 
 
 @overload

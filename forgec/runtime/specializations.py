@@ -36,7 +36,15 @@ class Launched(NamedTuple):
 
 
 class Specialization:
-    def __init__(self, program: Program, captures: Captures, target: Target, options: Options) -> None:
+    def __init__(
+        self,
+        program: Program,
+        captures: Captures,
+        target: Target,
+        options: Options,
+        restored: dict[bool, Compiled] | None = None,
+    ) -> None:
+        self.has_tree = restored is None
         self.program = program
         self.captures = captures
         self.target = target
@@ -52,7 +60,7 @@ class Specialization:
         self._number = mailbox.register(program.messages) if program.messages else 0
         self._layout = abi.layout(program)
         self._getters = [self._getter(parameter) for parameter in program.parameters]
-        self._compiled: dict[bool, Compiled] = {}
+        self._compiled: dict[bool, Compiled] = restored or {}
         self._loaded: dict[tuple[Device, bool], Any] = {}
 
     def overlapping(self, values: list[Any]) -> bool:
