@@ -25,6 +25,7 @@ from forgec.stdlib.reduction.geometry import choose_geometry, choose_style, size
 from forgec.stdlib.reduction.kernel import reduce_strips
 from forgec.stdlib.reduction.splits import plan_split
 from forgec.stdlib.results import Results
+from forgec.stdlib.scanning.segments import plan_segments
 from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import tuple_of
 
@@ -42,14 +43,14 @@ def reduce(
     keepdims: bool = False,
     dtype: Any = None,
     out: Any = None,
+    segments: Any = None,
 ) -> Any:
     """`finish(functools.reduce(op, map(x), init))` along some axes, or all. `op` need only be associative."""
     operand = arguments.as_input(x, "x", map)
-    shape = arguments.shape_of(operand)
-    axes = arguments.as_axes(axis, len(shape))
-    return plan_reduction(
-        plan, operand, accumulation(plan, operand, op, finish, init, dtype), shape, axes, out, keepdims
-    )
+    how, shape = accumulation(plan, operand, op, finish, init, dtype), arguments.shape_of(operand)
+    if segments is not None:
+        return plan_segments(plan, operand, how, segments, axis, out)
+    return plan_reduction(plan, operand, how, shape, arguments.as_axes(axis, len(shape)), out, keepdims)
 
 
 def plan_reduction(

@@ -27,13 +27,12 @@ from forgec.stdlib.placement import (
 )
 from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.results import Results
-from forgec.stdlib.scanning import parking
 from forgec.stdlib.scanning.lookback import plan_chains
+from forgec.stdlib.scanning.rows import EvenRows
+from forgec.stdlib.scanning.segments import plan_segments
 from forgec.stdlib.scanning.strips import scan_abreast, scan_serially
-from forgec.stdlib.scanning.tiles import Rows, scan_tiles
-from forgec.types.arrays import VECTOR_BYTES
+from forgec.stdlib.scanning.tiling import launch_scan, plan_tiling
 from forgec.types.composites import tuple_of
-from forgec.types.scalars import BOOL
 
 _STRIP_BYTES = 64  # at most, of a strip's accumulators
 _DEEPEST = 32  # positions in a patch, each of which is compiled
@@ -53,10 +52,13 @@ def scan(
     reverse: bool = False,
     dtype: Any = None,
     out: Any = None,
+    segments: Any = None,
 ) -> Any:
     """`itertools.accumulate` along an axis, or over everything in C order. `op` need only be associative."""
     operand = arguments.as_input(x, "x", map)
     how = accumulation(plan, operand, op, finish, init, dtype)
+    if segments is not None:
+        return plan_segments(plan, operand, how, segments, axis, out, True, bool(exclusive), reverse)
     return plan_scan(plan, operand, how, axis, bool(exclusive), reverse, out)
 
 
@@ -91,7 +93,8 @@ def _launch(
     order.sort(key=lambda at: -distance(space.axes[at], leader))
     kept, folded = space.merged(space.axes[at] for at in order), space.merged(space.axes[at] for at in axes)
     along = kept[-1].length == 1 or distance(folded[-1], leader) <= distance(kept[-1], leader)
-    if along and sizes.threads > 1 and _launch_tiles(plan, x, out, how, shape, order, axes, exclusive):
+    if along and (tiling := plan_tiling(plan, x, out, shape, (*order, *axes), how.fold.type.size)):
+        launch_scan(plan, tiling, how.fold, _rows(how.init, shape, order, axes), exclusive)
         return
     size = max(how.fold.type.size, 1)
     width = 1 if along else math.gcd(run_length(moved, sizes.strip_bytes), kept[-1].length)
@@ -130,62 +133,9 @@ def _launch(
     plan.launch(scan_abreast, grid, block, *args, max_threads=abreast * warp, shared_bytes=abreast * stash)
 
 
-def _launch_tiles(
-    plan: Plan,
-    x: Input,
-    out: Output,
-    how: Accumulation,
-    shape: Shape,
-    order: list[int],
-    axes: Shape,
-    exclusive: bool,
-) -> bool:
-    """Gives False if the elements are too large for a tile."""
-    space, sizes = Space(shape, x, out), plan.table.scan
-    flat = space.merged(space.axes[at] for at in (*order, *axes))
-    # A vector does not cross from one axis to the next.
-    longest = math.gcd(VECTOR_BYTES, flat[-1].length) if len(flat) > 1 else VECTOR_BYTES
-    x, out = space.place(flat, line(len(flat), longest))
-    inputs, outputs, element_bytes = parking.assign_bays(x, out)
-    chunk = max(max(bay.run, 1) for bay in inputs + outputs if bay)
-    items = max(_items(plan, math.prod(shape), max(element_bytes, 1)), chunk)
-    pitch = parking.row_pitch(items * element_bytes)
-    room = plan.target.limits.shared_bytes - 64 * (how.fold.type.size + VECTOR_BYTES)
-    if room < pitch * plan.target.warp_size:
-        return False
-    lot = parking.Lot(min(sizes.threads, floor_power_of_two(room // pitch)), items, pitch, inputs, outputs)
-    size, rows = math.prod(shape), _rows(how.init, shape, order, axes)
-    tiles = ceil_divide(size, lot.threads * items)
-    span = how.fold.type if rows.length is None else tuple_of([how.fold.type, BOOL])
-    args = (
-        x,
-        out,
-        how.fold,
-        rows,
-        extents(flat),
-        size,
-        plan_chains(plan, None, tiles, span),
-        lot,
-        chunk,
-        exclusive,
-    )
-    plan.launch(
-        scan_tiles, tiles, lot.threads, *args, max_threads=lot.threads, shared_bytes=lot.threads * pitch
-    )
-    return True
-
-
-def _items(plan: Plan, size: int, element_bytes: int) -> int:
-    """How many elements of a tile a thread takes. Wide ones need large tiles, since they look back slowly."""
-    sizes = plan.table.scan
-    is_small = size * element_bytes < 2 * plan.sm_count * sizes.threads * sizes.thread_bytes
-    usual = (sizes.small_thread_bytes if is_small else sizes.thread_bytes) // element_bytes
-    return floor_power_of_two(max(usual, min(sizes.least_items, 2 * sizes.thread_bytes // element_bytes)))
-
-
-def _rows(init: Input | None, shape: Shape, order: list[int], axes: Shape) -> Rows:
+def _rows(init: Input | None, shape: Shape, order: list[int], axes: Shape) -> EvenRows:
     space = Space(shape, init)
     kept: list[Axis] = space.merged(space.axes[at] for at in order)
     (init,) = space.place(kept, line(len(kept), 1))
     length = math.prod(shape[axis] for axis in axes)
-    return Rows(None if length == math.prod(shape) else length, extents(kept), init)
+    return EvenRows(None if length == math.prod(shape) else length, extents(kept), init)

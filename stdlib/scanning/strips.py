@@ -31,19 +31,24 @@ _RUN = 256
 @kernel
 def scan_serially(task: Task, strips: int, length: int, depth: Const[int], exclusive: Const[bool]) -> None:
     """Each thread scans a strip from end to end."""
-    if global_idx() >= strips:
-        return
-    strip = task.strip(global_idx())
+    if global_idx() < strips:
+        follow(task.strip(global_idx()), 0, length, depth, exclusive)
+
+
+def follow(strip: Strip, start: int, end: int, depth: int, exclusive: bool, writes: bool = True) -> Partial:
+    """Scans some positions, and gives their total with the seed."""
     carry = strip.seed()
 
     def scan(position: int, depth: int, run: Partial) -> Any:
         prefixes = _prefixes(strip, position, depth)
-        _write(strip, position, join(strip.op, carry, run), prefixes, exclusive)
+        if writes:
+            _write(strip, position, join(strip.op, carry, run), prefixes, exclusive)
         return prefixes[-1]
 
-    for start in range(0, length, _RUN * depth):
-        run = _walk(strip, start, min(start + _RUN * depth, length), depth, scan, strip.nothing())
+    for first in range(start, end, _RUN * depth):
+        run = _walk(strip, first, min(first + _RUN * depth, end), depth, scan, strip.nothing())
         carry = join(strip.op, carry, run)
+    return carry
 
 
 @kernel

@@ -1,0 +1,86 @@
+"""Where rows start in the sequence that a tiled scan walks.
+
+A *cursor* is a row, and how far from a thread's first element that row ends. Past the thread's own elements
+the distance makes no difference, so it is cut off at `reach`, and fits 32 bits.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.intrinsics import assume, zero_of
+from forgec.stdlib.operands import Index, Input, Output, line, unravel
+from forgec.stdlib.operators import Partial
+
+
+class EvenRows(NamedTuple):
+    length: Any  # None if there is only one
+    shape: Index
+    init: Input | None
+    totals: None = None
+
+    def before(self, position: int, reach: int) -> Any:
+        """The cursor on the element before a position."""
+        if self.length is None:
+            return None
+        row = (position + self.length - 1) // self.length
+        return row - 1, np.int32(min(row * self.length - position, reach))
+
+    def after(self, cursor: Any, position: int, reach: int) -> Any:
+        return cursor[0] + 1, cursor[1] + np.int32(min(self.length, reach))
+
+    def seed(self, row: int, type_: Any) -> Partial:
+        if self.init is None:
+            return Partial(zero_of(type_), False)
+        return Partial(type_(self.init.load(unravel(row, self.shape), line(len(self.shape), 1))[0]), True)
+
+
+class Segments(NamedTuple):
+    """What lies before the first is row -1, and what lies after the last is one more row.
+
+    Offsets only ever decide which of those rows an element is in, so bad ones cause no stray access.
+    """
+
+    offsets: Any
+    init: Input | None
+    totals: Output | None  # for a reduction
+
+    def before(self, position: int, reach: int) -> Any:
+        return self._cursor(self._starts_up_to(position - 1, 0, len(self.offsets)), position, reach)
+
+    def after(self, cursor: Any, position: int, reach: int) -> Any:
+        """Gallops, so that a long run of empty segments costs little."""
+        element, low, stride = position + int(cursor[1]), cursor[0] + 2, 1
+        while low + stride <= len(self.offsets) and self._start(low + stride - 1) <= element:
+            low, stride = low + stride, 2 * stride
+        high = min(low + stride - 1, len(self.offsets))
+        return self._cursor(self._starts_up_to(element, low, high), position, reach)
+
+    def seed(self, row: int, type_: Any) -> Partial:
+        if self.init is None or not self._is_real(row):
+            return Partial(zero_of(type_), False)
+        return Partial(type_(self.init.load((row,), (1,))[0]), True)
+
+    def close(self, row: int, total: Any) -> None:
+        if self.totals is not None and self._is_real(row):
+            self.totals.store((row,), (1,), (total,))
+
+    def _is_real(self, row: int) -> bool:
+        return 0 <= row < len(self.offsets) - 1
+
+    def _start(self, row: int) -> int:
+        assume(row >= 0)
+        return int(self.offsets[row])
+
+    def _starts_up_to(self, element: int, low: int, high: int) -> int:
+        """How many offsets do not pass an element, given that the answer is from `low` to `high`."""
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self._start(middle) <= element else (low, middle)
+        return low
+
+    def _cursor(self, starts: int, position: int, reach: int) -> Any:
+        end = self._start(starts) - position if starts < len(self.offsets) else reach
+        return starts - 1, np.int32(min(max(end, 0), reach))
