@@ -37,6 +37,12 @@ lowest, day = stdlib.scan((prices, stdlib.indices(4)), min)
 assert day.numpy().tolist() == [0, 1, 1, 1]
 # --8<-- [end:tuples]
 
+# --8<-- [start:paths]
+roads = fc.to_device([[0, 4, 9], [4, 0, 2], [9, 2, 0]])
+with_one_stop = stdlib.matmul(roads, roads, mul=operator.add, add=min)
+assert with_one_stop[0].numpy().tolist() == [0, 4, 6]
+# --8<-- [end:paths]
+
 
 # --8<-- [start:collectives]
 @fc.kernel
