@@ -8,7 +8,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from folding import H100, close, like, matrices, running_products, same
+from folding import H100, TINY, close, like, matrices, running_products, same
 from support import ARCHITECTURES
 
 import forgec as fc
@@ -17,6 +17,13 @@ from forgec.stdlib import tuning
 
 RNG = np.random.default_rng(6)
 TILES = ("large", "medium", "small", "general")
+
+
+@pytest.fixture(params=["tiny", pytest.param("own", marks=pytest.mark.full)])
+def sizes(request, device):
+    """A device's own tiles are slow to compile, so the default tests take them less often."""
+    with tuning.use(TINY if request.param == "tiny" else tuning.table_for(device.target)):
+        yield
 
 
 def whole(*shape, dtype=np.float32):
