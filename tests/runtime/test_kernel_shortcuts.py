@@ -150,6 +150,8 @@ def test_no_stale_code(device, warm, monkeypatch):
     assert result() == 220
     fc.override(helper)(lambda v: 9)
     assert result() == 9
+    fc.override(helper)(lambda v: 8)
+    assert result() == 8
     helper = [1]
     with pytest.raises(fc.CompileError, match="list"):
         run[1, 1](out)

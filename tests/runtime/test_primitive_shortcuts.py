@@ -94,6 +94,26 @@ def test_functions_are_never_stale(device, warm, monkeypatch):
         check(functools.partial(operator.add, amount))
 
 
+def test_a_value_that_decides_only_the_type_is_not_stale(device, warm):
+    def op(a, b):
+        return wide(a) + b if isinstance(a, np.int8) else a + b
+
+    x = fc.ones(4, np.int8)
+    for wide in (np.int32, np.float64):
+        assert stdlib.reduce(x, op).dtype == wide
+        warm(lambda: stdlib.reduce(x, op))
+
+
+def test_grown_scratch_is_planned_anew(device, warm):
+    short, long = fc.ones(700, np.int64), fc.ones(50_000, np.int64)
+    with tuning.use(TINY), fc.Stream():
+        general = warm(lambda: stdlib.scan(short))
+        stdlib.scan(long)
+        general.clear()
+        totals = stdlib.scan(short)
+        assert general and totals[-1].item() == 700
+
+
 def test_one_function_in_two_places(device, warm):
     def adding(amount):
         return lambda v: v + amount
