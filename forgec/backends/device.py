@@ -176,8 +176,6 @@ class Device(abc.ABC):
     target: Target
     default_queue: Queue
     is_host = False  # whether its pointers are the host's
-    # Whether a block that has started keeps running while later ones wait for it.
-    forward_progress = True
 
     def __init__(self) -> None:
         # Memory that kernels keep in a known state between launches. A failure may break that.

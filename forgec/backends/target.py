@@ -41,6 +41,14 @@ class Resources(NamedTuple):
     float64_lines: tuple[tuple[str, int], ...]
 
 
+def chosen_warp_size() -> int:
+    """For the targets that have a choice."""
+    text = os.environ.get("FORGEC_WARP_SIZE") or "32"
+    if text not in ("16", "32", "64"):
+        raise ValueError(f"FORGEC_WARP_SIZE must be 16, 32 or 64, not {text!r}")
+    return int(text)
+
+
 class Target:
     """The defaults suit a GPU that LLVM can emit an object file for."""
 
@@ -53,6 +61,8 @@ class Target:
     processor: str = ""
     features: str = ""
     vectorizes: bool = False
+    # Whether blocks start in order, and one that has started keeps running while later ones wait for it.
+    forward_progress: bool = True
 
     def __repr__(self) -> str:
         return self.name
@@ -190,7 +200,10 @@ class Compiled:
 
     @functools.cached_property
     def _binary(self) -> bytes:
-        return self._target.build(self.llvm_unoptimized, self._symbol, self._level)
+        try:
+            return self._target.build(self.llvm_unoptimized, self._symbol, self._level)
+        except CompileError as error:
+            raise CompileError(error.message, error.hint, error.trace or self._program.trace) from None
 
     def _optimized(self) -> Any:
         return self._target.optimized(self.llvm_unoptimized, self._symbol, self._level)

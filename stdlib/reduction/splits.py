@@ -84,7 +84,7 @@ class Counted(NamedTuple):
 def plan_split(
     plan: Plan, polls: bool, shares: tuple[int, int], strips: int, groups: int, blocks: int, type_: Type
 ) -> Polled | Counted:
-    if polls and plan.device.forward_progress:
+    if polls and plan.target.forward_progress:
         words = plan.scratch("reduce words", strips * blocks * tagged.word_count(type_), np.uint64)
         return Polled(*shares, words)
     totals = plan.scratch("reduce totals", strips * blocks, to_dtype(type_))

@@ -10,6 +10,7 @@ Values travel with tags, which hold a count of launches, so nothing needs cleari
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from forgec.intrinsics import (
 from forgec.stdlib import tagged, warp
 from forgec.stdlib.operators import Partial, join
 from forgec.stdlib.primitive import Plan
+from forgec.stdlib.scanning.passes import Trees, plan_trees
 from forgec.types.composites import Const, Type, round_up
 
 # What a slot holds. A tag is this plus twice the count of launches, and its top bit is set.
@@ -53,6 +55,11 @@ class Chains(NamedTuple):
     chain_words: Any
     tile_words: Const[int]
     group_words: Const[int]
+
+    @property
+    def surveys(self) -> bool:
+        """Whether this launch only finds the tiles' totals."""
+        return False
 
     def launches(self) -> Any:
         """A block asks while its tile is loading, so that the answer is there when it is needed."""
@@ -129,7 +136,10 @@ class Chains(NamedTuple):
             atomic_cas(self.words, at, word, tagged.NO_TAG)
 
 
-def plan_chains(plan: Plan, count: int | None, tiles: int, type_: Type) -> Chains:
+def plan_chains(plan: Plan, count: int | None, tiles: int, type_: Type) -> Sequence[Chains | Trees]:
+    """One for each launch."""
+    if not plan.target.forward_progress:
+        return plan_trees(plan, count or 1, tiles, type_)
     tile_words, group_words = (
         round_up(tagged.word_count(type_), least) for least in (_TILE_WORDS, _GROUP_WORDS)
     )
@@ -137,4 +147,4 @@ def plan_chains(plan: Plan, count: int | None, tiles: int, type_: Type) -> Chain
     size = 0 if tiles == 1 else tiles * tile_words + (tiles - 1) // plan.target.warp_size * group_words
     words = plan.scratch("scan words", (count or 1) * size, np.uint64)
     counters = plan.scratch("scan counters", 2, np.uint64)
-    return Chains(words, counters, count, tiles, size, tile_words, group_words)
+    return [Chains(words, counters, count, tiles, size, tile_words, group_words)]

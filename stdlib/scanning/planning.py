@@ -121,16 +121,12 @@ def _launch(
         return
     groups, tiles = ceil_divide(strips, abreast), ceil_divide(length, warp * items)
     abreast = ceil_divide(strips, groups)
-    args = (
-        *task,
-        plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width)),
-        abreast,
-        items,
-        depth,
-        exclusive,
-    )
     grid, block = groups * tiles, (abreast, warp)
-    plan.launch(scan_abreast, grid, block, *args, max_threads=abreast * warp, shared_bytes=abreast * stash)
+    for chains in plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width)):
+        args = *task, chains, abreast, items, depth, exclusive
+        plan.launch(
+            scan_abreast, grid, block, *args, max_threads=abreast * warp, shared_bytes=abreast * stash
+        )
 
 
 def _rows(init: Input | None, shape: Shape, order: list[int], axes: Shape) -> EvenRows:

@@ -95,7 +95,7 @@ def scan_abreast(
         before = chains.look_back(launches, first + warp_idx(), tile, found.total, strip.op)
         board[warp_idx(), lane] = join(strip.op, before, Partial(found.exclusive, 0 < lane < parts))
     barrier()
-    if start < end:
+    if start < end and not chains.surveys:
         _walk(strip, start, end, depth, store, join(strip.op, strip.seed(), board[column, part]))
 
 

@@ -78,8 +78,9 @@ def scan_tiles(
     before = join(
         op, look_back(chains, launches, found.total, op), Partial(found.exclusive, 0 < thread < threads)
     )
-    walk(Partial(before.value.value, before.present), tile.stand_in(out))
-    tile.depart(out)
+    if not chains.surveys:
+        walk(Partial(before.value.value, before.present), tile.stand_in(out))
+        tile.depart(out)
 
 
 def look_back(chains: Chains, launches: Any, total: Any, op: Any) -> Partial:

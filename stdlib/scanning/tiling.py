@@ -63,9 +63,10 @@ def plan_tiling(
 
 def launch_scan(plan: Plan, tiling: Tiling, fold: Any, rows: Any, exclusive: bool) -> None:
     is_one_row = isinstance(rows, EvenRows) and rows.length is None
-    chains = plan_chains(plan, None, tiling.tiles, fold.type if is_one_row else tuple_of([fold.type, BOOL]))
+    span = fold.type if is_one_row else tuple_of([fold.type, BOOL])
     x, out, shape, size, lot, chunk = tiling
-    tiling.launch(plan, scan_tiles, x, out, fold, rows, shape, size, chains, lot, chunk, exclusive)
+    for chains in plan_chains(plan, None, tiling.tiles, span):
+        tiling.launch(plan, scan_tiles, x, out, fold, rows, shape, size, chains, lot, chunk, exclusive)
 
 
 def _items(plan: Plan, size: int, element_bytes: int) -> int:
