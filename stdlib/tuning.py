@@ -8,6 +8,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from forgec.backends.cpu import OTHER_MACHINES
 from forgec.backends.target import Target
 from forgec.runtime import tuning_file
 from forgec.runtime.checking import is_checked
@@ -90,7 +91,10 @@ H100 = Table(
     ScanSizes(thread_bytes=256, least_items=32, stash_bytes=256),
     GPU.matmul,
 )
-TABLES = {"cpu": CPU, "sm_90": H100}
+# Other makers' GPUs have fewer registers to give a thread.
+_LIGHT = Tile(64, 64, 16, 4, 4)
+PORTABLE = GPU._replace(matmul=MatmulSizes(_LIGHT, _LIGHT, Tile(32, 32, 16, 4, 4, slices=2), _LIGHT))
+TABLES = {"cpu": CPU, "sm_90": H100} | dict.fromkeys(OTHER_MACHINES, CPU)
 
 CHOSEN: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tuning", default=None)
 
@@ -102,7 +106,7 @@ def table_for(target: Target) -> Table:
 
 
 def shipped(target: str) -> Table:
-    return TABLES.get(target, GPU)
+    return TABLES.get(target, GPU if target.startswith("sm_") else PORTABLE)
 
 
 def recall(target: str) -> dict[str, int]:

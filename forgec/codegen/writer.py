@@ -20,7 +20,7 @@ class Writer:
     # Whether 64-bit arithmetic costs more, so that it pays to do it in 32 bits where the bounds allow.
     narrows: ClassVar[bool] = True
     # What any inline assembly may change without saying so.
-    clobbers: ClassVar[tuple[str, ...]] = ()
+    clobbers: tuple[str, ...] = ()
 
     def __init__(self, program: Program, options: Options, overlapping: bool) -> None:
         self.program = program
@@ -50,6 +50,9 @@ class Writer:
 
     def operation(self, op: Op) -> None:
         OPERATIONS[op.name](self, op)
+
+    def begin(self, loop: Loop | None) -> None:
+        """Comes before the body of a loop, or with None, before the program's."""
 
     def stop(self) -> None:
         self.add("ret void")
@@ -83,6 +86,7 @@ class Writer:
     def function_body(self) -> str:
         """The program's basic blocks, after whatever has been added already."""
         self._receive_parameters()
+        self.begin(None)
         self._write(self.program.body)
         return "\n".join(["entry:", *self._allocas, *self.lines])
 
@@ -205,6 +209,7 @@ class Writer:
         for value, name in zip(node.values, names, strict=True):
             (self.bind_low_half if self._is_narrow(value) else self.bind)(value, name)
         if isinstance(node, Loop):
+            self.begin(node)
             self._write(node.body)
         self.lines[phis] = "\n".join(
             f"  {name} = phi {'i32' if self._is_narrow(value) else self.type(value)} "

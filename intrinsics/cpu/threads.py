@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from forgec.backends.cpu.scheduler import MASK, OFFERED, PAYLOAD, PRESENT, RECEI
 from forgec.frontend import memory
 from forgec.frontend.attributes import as_type
 from forgec.frontend.builder import Builder
-from forgec.frontend.lowlevel import array_at, llvm, native, native_pointer, pointer_to
+from forgec.frontend.lowlevel import array_at, llvm, native, native_pointer, pointer_to, target
 from forgec.frontend.registry import macro, override
 from forgec.frontend.values import NONE, Aggregate, Item, Static, is_none, type_of
 from forgec.intrinsics import bits, ordering, position, reports, warp
@@ -120,5 +119,6 @@ def _call_site(b: Builder) -> Item:
 @override(bits.clock, "cpu")
 def _clock() -> int:
     now = local_array(2, np.int64)
-    llvm("clock_gettime", np.int32, np.int32(time.CLOCK_MONOTONIC), pointer_to(now, 0, "write"))
+    monotonic = 6 if "apple" in target("triple") else 1
+    llvm("clock_gettime", np.int32, np.int32(monotonic), pointer_to(now, 0, "write"))
     return int(now[0] * 10**9 + now[1])

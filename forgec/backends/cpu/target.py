@@ -16,18 +16,24 @@ from forgec.types.scalars import Scalar
 
 
 class CpuTarget(Target):
-    name = family = "cpu"
+    family = "cpu"
     vectorizes = True
 
-    def __init__(self, warp_size: int = 32) -> None:
+    def __init__(
+        self, warp_size: int = 32, name: str = "cpu", machine: tuple[str, str] | None = None
+    ) -> None:
+        self.name, self.warp_size = name, warp_size
+        if machine:
+            self.triple, self.processor = machine
+            return
         binding = llvm.binding()
-        self.warp_size = warp_size
         self.triple = binding.get_process_triple()
         self.processor = binding.get_host_cpu_name()
         self.features = binding.get_host_cpu_features().flatten()
 
     def write(self, program: Program, options: Options, overlapping: bool) -> str:
         writer = CpuWriter(program, options._replace(lineinfo=False), overlapping)
+        writer.clobbers = ("~{flags}", "~{dirflag}") if self.triple.startswith("x86") else ("~{cc}",)
         for op in program.ops():
             if op.name == "asm" and op.detail.from_user:
                 try_assembly(self, op, writer.trial(op))

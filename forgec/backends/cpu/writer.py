@@ -6,7 +6,6 @@ If threads wait for each other, that function is a coroutine, and `scheduler` de
 from __future__ import annotations
 
 import dataclasses
-import platform
 
 from forgec.backends.cpu import frames, scheduler
 from forgec.backends.cpu.checker import probes
@@ -40,7 +39,6 @@ def heap_locals(program: Program) -> tuple[dict[Buffer, int], int]:
 
 class CpuWriter(Writer):
     narrows = False
-    clobbers = ("~{flags}", "~{dirflag}") if platform.machine() in ("x86_64", "AMD64") else ("~{cc}",)
 
     def __init__(self, program: Program, options: Options, overlapping: bool) -> None:
         super().__init__(program, options, overlapping)
@@ -124,7 +122,7 @@ class CpuWriter(Writer):
     def _writer_of(self, body: Body, parameters: list[Parameter]) -> CpuWriter:
         program = dataclasses.replace(self.program, body=body, parameters=parameters)
         writer = CpuWriter(program, Options(math=self.options.math), overlapping=True)
-        writer.globals = self.globals
+        writer.globals, writer.clobbers = self.globals, self.clobbers
         return writer
 
     def _guard_test(self) -> str:

@@ -1,0 +1,40 @@
+import re
+import struct
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from packaging.requirements import Requirement
+from samples import KERNELS, SAMPLES, binary, compile_sample
+
+import forgec as fc
+
+HEADERS = {
+    "linux-aarch64": (18, struct.pack("<H", 183)),
+    "macos-arm64": (0, struct.pack("<II", 0xFEEDFACF, 0x0100000C)),
+}
+
+
+@pytest.mark.parametrize("target", HEADERS)
+@pytest.mark.parametrize(
+    "name", [name if name in KERNELS else pytest.param(name, marks=pytest.mark.full) for name in SAMPLES]
+)
+def test_everything_becomes_an_object(name, target, tmp_path):
+    assert binary(compile_sample(name, target), tmp_path).startswith(*HEADERS[target][::-1])
+
+
+@pytest.mark.parametrize("target", HEADERS)
+def test_ordered_accesses_keep_their_order(target):
+    kernel = fc.from_source("def k(x):\n    fc.atomic_store(x, 1, fc.atomic_load(x, 0))", "k")
+    assert re.search(
+        r"\tldap?r\t.*\n(.*\n)*\tstlu?r\t", kernel.compile(np.zeros(2, np.int32), target=target).asm
+    )
+
+
+def test_macos_needs_nothing_of_nvidia():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"])
+    mac = {"sys_platform": "darwin", "platform_machine": "arm64"}
+    names = [each.name for each in wanted if each.marker is None or each.marker.evaluate(mac)]
+    assert "llvmlite" in names and not [name for name in names if name.startswith(("nvidia", "cuda"))]
