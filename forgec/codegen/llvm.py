@@ -51,3 +51,14 @@ def optimize(module: Any, machine: Any, level: int, vectorize: bool) -> None:
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorize
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
+
+
+def emit(bitcode: bytes, machine: tuple[str, str, str], as_text: bool, *flags: str) -> bytes:
+    """Object code or assembly for a triple, a processor and its features. All of these can be pickled."""
+    llvm = binding()
+    for flag in flags:
+        llvm.set_option("forgec", flag)
+    triple, processor, features = machine
+    emitter = llvm.Target.from_triple(triple).create_target_machine(processor, features, 3, "pic", "default")
+    module = llvm.parse_bitcode(bitcode, llvm.create_context())
+    return bytes(emitter.emit_assembly(module).encode() if as_text else emitter.emit_object(module))

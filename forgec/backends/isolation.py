@@ -1,0 +1,106 @@
+"""Runs a compiler in another process, for those that end the one in which they fail."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
+
+from forgec.codegen import llvm
+from forgec.errors import CompileError
+
+_T = TypeVar("_T")
+_REASON_LENGTH = 1000
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile(buffering=0)
+        start = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-c", start, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        atexit.register(self.end)
+
+    def ask(self, question: object) -> Any:
+        self._log.truncate(self._log.seek(0))
+        try:
+            pickle.dump(question, self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            status = self._process.wait()
+            self._log.seek(0)
+            said = self._log.read(_REASON_LENGTH).decode(errors="replace").strip()
+            raise CompileError(f"the backend's compiler gave up: {said or f'status {status}'}") from None
+
+    def end(self) -> None:
+        atexit.unregister(self.end)
+        with contextlib.suppress(BrokenPipeError), self._log, self._process:
+            self._process.kill()
+
+
+# Starting a process takes longer than most compilations, so each thread that is compiling gets one to reuse.
+_idle: dict[
+    tuple[int, bool], list[_Child]
+] = {}  # by process id too, since a fork must not share its parent's
+_lock = threading.Lock()
+
+
+def call(function: Callable[..., _T], *args: object, fresh: bool = False) -> _T:
+    """What a module's function returns or raises over there. If that process ends, a `CompileError`.
+
+    With `fresh`, the call finds nothing that an earlier one left behind.
+    """
+    forks = fresh and hasattr(os, "fork")
+    with _lock:
+        idle = _idle.setdefault((os.getpid(), fresh), [])
+        child = idle.pop() if idle else _Child()
+    try:
+        result, error = child.ask((function, args, forks))
+    except BaseException:
+        child.end()
+        raise
+    child.end() if fresh and not forks else idle.append(child)
+    if error is not None:
+        raise error
+    return result
+
+
+def _serve() -> None:
+    questions, answers = open(0, "rb"), open(os.dup(1), "wb")
+    os.dup2(2, 1)
+    warnings.simplefilter("ignore")
+    while questions.peek(1):
+        function, args, forks = pickle.load(questions)
+        if not forks:
+            _answer(function, args, answers)
+            continue
+        llvm.binding()  # once, for all the forks
+        if os.fork() == 0:
+            _answer(function, args, answers)
+            os._exit(0)
+        if status := os.wait()[1]:
+            os._exit(abs(os.waitstatus_to_exitcode(status)))
+
+
+def _answer(function: Callable[..., object], args: tuple[object, ...], answers: BinaryIO) -> None:
+    answer: tuple[object, Exception | None]
+    try:
+        answer = function(*args), None
+    except Exception as error:
+        answer = None, error
+    pickle.dump(answer, answers)
+    answers.flush()

@@ -1,0 +1,42 @@
+"""Mathematical functions, from ROCm's `ocml` library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend import hooks
+from forgec.frontend.lowlevel import llvm, native, option
+from forgec.frontend.registry import override
+from forgec.intrinsics import bits, halves
+from forgec.intrinsics.numeric import reals
+
+_APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos")
+
+
+@override(reals.c_function, "amdgpu")
+def _c_function(name: str, x: Any, *others: Any) -> Any:
+    if not isinstance(x, np.float32):
+        return llvm(f"__ocml_{name}_f64", type(x), x, *others, pure=True)
+    prefix = "native_" if option("math") == "fast" and name in _APPROXIMATED else ""
+    return llvm(f"__ocml_{prefix}{name}_f32", np.float32, x, *others, pure=True)
+
+
+@override(bits.reciprocal_root, "amdgpu")
+def _reciprocal_root(x: Any) -> Any:
+    return reals.c_function("rsqrt", x)
+
+
+@override(hooks.widen_half, "amdgpu")
+def _widen_half(value: Any) -> Any:
+    if isinstance(value, np.float16):
+        return native("widen", np.float32, value, pure=True)
+    return halves.widen_half(value)
+
+
+@override(hooks.round_to_half, "amdgpu")
+def _round_to_half(value: Any, dtype: Any) -> Any:
+    if dtype is np.float16:
+        return native("narrow", dtype, halves.as_float32(value), pure=True)
+    return halves.round_to_half(value, dtype)

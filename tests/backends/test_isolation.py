@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+import forgec as fc
+from forgec.backends import isolation
+from forgec.codegen import llvm
+
+
+def test_one_process_answers_again_and_again():
+    first = isolation.call(os.getpid)
+    with pytest.raises(ValueError, match="invalid literal"):
+        isolation.call(int, "x")
+    assert isolation.call(os.getpid) == first != os.getpid()
+
+
+def test_a_fresh_call_finds_nothing_left_behind(tmp_path):
+    isolation.call(os.chdir, tmp_path, fresh=True)
+    assert isolation.call(os.getcwd, fresh=True) != str(tmp_path)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_an_abort_in_llvm_is_an_error(fresh):
+    sine = "define double @f(double %x) {\n%y = call double @llvm.sin.f64(double %x)\nret double %y\n}"
+    bitcode = llvm.binding().parse_assembly(sine).as_bitcode()
+    with pytest.raises(fc.CompileError, match="gave up: .*(select|libcall)"):
+        isolation.call(llvm.emit, bitcode, ("nvptx64-nvidia-cuda", "sm_90", ""), True, fresh=fresh)
+    assert isolation.call(abs, -1, fresh=fresh) == 1
