@@ -5,7 +5,7 @@ primitives beneath them.
 """
 
 from forgec.frontend.registry import compile_time, override
-from forgec.intrinsics import cpu, cuda, halves, numeric  # noqa: F401
+from forgec.intrinsics import amdgpu, cpu, cuda, emulated, halves, numeric, spirv  # noqa: F401
 from forgec.intrinsics.atomics import (
     atomic_add,
     atomic_and,

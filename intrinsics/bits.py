@@ -42,7 +42,11 @@ def trailing_zeros(value: Any) -> int:
 
 def bit_reverse(value: Any) -> Any:
     """An integer with its bits in the opposite order."""
-    return typeof(value)(_on_bits("bitreverse", value))
+    return typeof(value)(reverse_bits(reinterpret(value, _unsigned(value))))
+
+
+def reverse_bits(word: Any) -> Any:
+    return _on_bits("bitreverse", word)
 
 
 def mul_hi(a: Any, b: Any) -> Any:

@@ -23,6 +23,8 @@ HAS_GPU = any(name.startswith("cuda") for name in DEVICES)
 @pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     """Each device in turn, as the default one."""
+    if request.node.get_closest_marker("unportable") and not request.param.startswith(("cuda", "cpu")):
+        pytest.skip("not promised on this device")
     monkeypatch.setenv("FORGEC_DEVICE", request.param)
     yield fc.default_device()
     fc.synchronize()

@@ -12,8 +12,9 @@ from forgec.backends.device import Device
 from forgec.backends.target import Target
 from forgec.errors import DeviceError
 
-# The best first. Each is a folder with `find_devices()`, `find_target(name)` and `TARGETS`.
-BACKENDS = ("cuda", "cpu")
+# The best first, so one after `cpu` is used only when it is asked for.
+# Each is a folder with `find_devices()`, `find_target(name)` and `TARGETS`.
+BACKENDS = ("cuda", "hip", "cpu", "opencl")
 
 _lock = threading.RLock()
 _found: dict[str, list[Device] | DeviceError] = {}

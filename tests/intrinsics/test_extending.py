@@ -30,6 +30,7 @@ def add(x):
 
 
 @x86
+@pytest.mark.unportable
 def test_each_backend_runs_its_own_assembly(device):
     x = np.array([40, 2], np.int32)
     run(add, x)

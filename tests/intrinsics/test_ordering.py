@@ -143,6 +143,7 @@ def relay(tickets, turn, log):
 
 
 @pytest.mark.parametrize("checked", [False, True])
+@pytest.mark.unportable
 def test_spinning_threads_let_the_awaited_one_run(device, checked):
     log = np.zeros(1 + 6 * 40, int)
     with fc.checked(checked):

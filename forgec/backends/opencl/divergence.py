@@ -1,0 +1,72 @@
+"""Whether all of a block's threads are sure to reach each barrier together, as OpenCL requires."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from forgec.tree.nodes import Block, Body, If, Jump, Loop, Node, Op, Program, Space, Value
+
+_SAME_IN_A_BLOCK = ("BuiltInWorkgroupId", "BuiltInNumWorkgroups", "block_dim")
+_Goal = Block | Loop | None
+
+
+def is_barrier(node: Node) -> bool:
+    return isinstance(node, Op) and node.name == "native" and node.detail.symbol == "barrier"
+
+
+def has_divergent_barrier(program: Program) -> bool:
+    if not any(map(is_barrier, program.ops())):
+        return False
+    search, known = _Search(), -1
+    while known < search.findings() and not search.found:
+        known = search.findings()
+        search.walk(program.body, set(), forked=False)
+    return search.found
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.found = False
+        self._varying: set[Value] = set()  # what may differ between threads
+        self._exits: dict[Loop, set[_Goal]] = defaultdict(set)  # that some threads take before others
+
+    def findings(self) -> int:
+        return len(self._varying) + sum(map(len, self._exits.values()))
+
+    def walk(self, body: Body, waiting: set[_Goal], forked: bool) -> None:
+        """`waiting` has the places that some threads have gone ahead to. `forked` is in a varying branch."""
+        for node in body:
+            apart = forked or bool(waiting)
+            if isinstance(node, Op):
+                self.found |= apart and is_barrier(node)
+                if apart or _varies_itself(node) or not self._varying.isdisjoint(node.args):
+                    self._varying.update(node.results)
+            elif isinstance(node, If):
+                other = set(waiting)
+                for arm, ahead in ((node.then, waiting), (node.otherwise, other)):
+                    self.walk(arm, ahead, forked or node.condition in self._varying)
+                waiting |= other
+            elif isinstance(node, Jump):
+                self._pass(node.target, node.args, apart)
+                if apart:
+                    waiting.add(node.target)
+            else:
+                if isinstance(node, Loop):
+                    self._pass(node, node.initial, apart)
+                    waiting |= self._exits[node]
+                self.walk(node.body, waiting, forked)
+                waiting.discard(node)
+                if isinstance(node, Loop):
+                    self._exits[node] |= waiting
+
+    def _pass(self, goal: _Goal, args: list[Value], apart: bool) -> None:
+        for value, arg in zip(goal.values if goal else (), args, strict=True):
+            if apart or arg in self._varying:
+                self._varying.add(value)
+
+
+def _varies_itself(op: Op) -> bool:
+    """Without a race, threads that load from one address get one value."""
+    if op.name == "native":
+        return op.detail.symbol not in _SAME_IN_A_BLOCK
+    return op.name == "load" and op.args[0].type is Space.LOCAL

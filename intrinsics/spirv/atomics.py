@@ -1,0 +1,83 @@
+"""Atomics and fences as SPIR-V's own instructions. LLVM's lose their order, or become plain accesses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend.builder import Builder
+from forgec.frontend.conversions import lower
+from forgec.frontend.lowlevel import address_of, native
+from forgec.frontend.registry import compile_time, macro, override
+from forgec.frontend.values import Item
+from forgec.intrinsics import atomics, ordering
+from forgec.intrinsics.meta import typeof
+from forgec.types.scalars import INT
+
+
+@compile_time
+def operands(order: str, scope: str) -> tuple[Any, Any]:
+    """A scope, and memory semantics."""
+    from forgec.backends.opencl.writer import ORDERS, SCOPES, SHARED_AND_GLOBAL
+
+    return np.uint32(SCOPES[scope]), np.uint32(ORDERS[order] and ORDERS[order] | SHARED_AND_GLOBAL)
+
+
+@override(ordering.order_memory, "spirv")
+def _order_memory(order: str, scope: str) -> None:
+    native("MemoryBarrier", None, *operands(order, scope))
+
+
+@override(atomics.load_word, "spirv")
+def _load_word(pointer: Any, bits: Any, order: str, scope: str) -> Any:
+    if isinstance(bits(0), np.uint16):
+        word, shift = _word_around(pointer)
+        return np.uint16(native("AtomicLoad", np.uint32, word, *operands(order, scope)) >> shift)
+    return native("AtomicLoad", bits, pointer, *operands(order, scope))
+
+
+@override(atomics.store_word, "spirv")
+def _store_word(pointer: Any, word: Any, order: str, scope: str) -> None:
+    native("AtomicStore", None, pointer, *operands(order, scope), word)
+
+
+@override(atomics.swap_word, "spirv")
+def _swap_word(pointer: Any, expected: Any, new: Any, order: str, scope: str) -> Any:
+    if not isinstance(new, np.uint16):
+        return _swap(pointer, expected, new, order, scope)
+    word, shift = _word_around(pointer)
+    seen = np.uint32(expected) << shift
+    while True:
+        guess, seen = seen, _swap(word, seen, seen ^ np.uint32(expected ^ new) << shift, order, scope)
+        if seen == guess or np.uint16(seen >> shift) != expected:
+            return np.uint16(seen >> shift)
+
+
+def _swap(pointer: Any, expected: Any, new: Any, order: str, scope: str) -> Any:
+    if_unequal = "relaxed" if order == "release" else "acquire" if order == "acq_rel" else order
+    semantics = *operands(order, scope), operands(if_unequal, scope)[1]
+    return native("AtomicCompareExchange", typeof(new), pointer, *semantics, new, expected)
+
+
+@override(atomics.update_word, "spirv")
+def _update_word(operation: str, pointer: Any, value: Any, order: str, scope: str) -> Any:
+    name = _instruction(operation, isinstance(value, np.signedinteger))
+    return native(name, typeof(value), pointer, *operands(order, scope), value)
+
+
+@compile_time
+def _instruction(operation: str, signed: bool) -> str:
+    prefix = "I" if operation == "add" else "US"[signed] if operation in ("min", "max") else ""
+    return f"Atomic{prefix}{operation.title()}"
+
+
+def _word_around(pointer: Any) -> tuple[Any, Any]:
+    """SPIR-V has no atomics on halves. This gives the word that holds one, and the bits below it there."""
+    offset = address_of(pointer) & 2
+    return _moved(pointer, -offset), np.uint32(8 * offset)
+
+
+@macro
+def _moved(b: Builder, pointer: Any, offset: Item) -> Item:
+    return b.offset(pointer, lower(b, offset, INT))

@@ -1,0 +1,35 @@
+"""OpenCL's mathematical functions, and what SPIR-V has only as an extension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from forgec.frontend.lowlevel import native, option
+from forgec.frontend.registry import override
+from forgec.intrinsics import bits
+from forgec.intrinsics.meta import sizeof, typeof
+from forgec.intrinsics.numeric import reals
+
+_APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan")
+
+
+@override(reals.c_function, "spirv")
+def _c_function(name: str, x: Any, *others: Any) -> Any:
+    is_fast = isinstance(x, np.float32) and option("math") == "fast" and name in _APPROXIMATED
+    return native(f"ocl_{'native_' if is_fast else ''}{name}", type(x), x, *others, pure=True)
+
+
+@override(bits.mul_hi_64, "spirv")
+def _mul_hi_64(a: Any, b: Any) -> Any:
+    return native("ocl_u_mul_hi", np.uint64, a, b, pure=True)
+
+
+@override(bits.reverse_bits, "spirv")
+def _reverse_bits(value: Any) -> Any:
+    word = np.uint64(value)
+    for width in (1, 2, 4, 8, 16, 32):
+        low = (2**64 - 1) // (2**width + 1)
+        word = (word & low) << width | word >> width & low
+    return word >> 64 - 8 * sizeof(typeof(value))
