@@ -1,16 +1,20 @@
 """Copies, reductions, scans and products for any type and any operator, written in the language itself.
 
-The names in `__all__` are public. The modules beneath them, but for `warp` and `block`, are not.
+The names in `__all__` are public. The modules beneath them, but for `warp`, `block` and `random`, are not.
 """
 
-from forgec.stdlib import block, warp
+from forgec.stdlib import block, random, warp
 from forgec.stdlib.arguments import indices
+from forgec.stdlib.counting import bincount, histogram
 from forgec.stdlib.elementwise import copy, fill, map
 from forgec.stdlib.multiplication.functions import dot, gemm, matmul
 from forgec.stdlib.products import gemv, matvec, vecmat
 from forgec.stdlib.recurrence import linear_recurrence
 from forgec.stdlib.reduction.planning import reduce
 from forgec.stdlib.scanning.planning import scan
+from forgec.stdlib.searching import find_first, find_last, searchsorted
+from forgec.stdlib.selection import reduce_by_key, select
+from forgec.stdlib.sorting.planning import argsort, sort, sort_pairs
 from forgec.stdlib.statistics import all, any, argmax, argmin, cumsum, max, mean, min, prod, sum, var
 
 __all__ = [
@@ -18,13 +22,18 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "argsort",
+    "bincount",
     "block",
     "copy",
     "cumsum",
     "dot",
     "fill",
+    "find_first",
+    "find_last",
     "gemm",
     "gemv",
+    "histogram",
     "indices",
     "linear_recurrence",
     "map",
@@ -34,8 +43,14 @@ __all__ = [
     "mean",
     "min",
     "prod",
+    "random",
     "reduce",
+    "reduce_by_key",
     "scan",
+    "searchsorted",
+    "select",
+    "sort",
+    "sort_pairs",
     "sum",
     "var",
     "vecmat",
