@@ -10,7 +10,6 @@ import numpy as np
 
 from forgec.intrinsics import (
     atomic_add,
-    barrier,
     block_dim,
     block_idx,
     dynamic_shared,
@@ -20,7 +19,7 @@ from forgec.intrinsics import (
 )
 from forgec.runtime.kernel import kernel
 from forgec.runtime.views import Shape, View
-from forgec.stdlib import arguments, layout, statistics
+from forgec.stdlib import arguments, block, layout, statistics
 from forgec.stdlib.elementwise import plan_fill, plan_map
 from forgec.stdlib.operands import Index, Input, Output, alone, line, unravel
 from forgec.stdlib.placement import Space, ceil_divide, extents, floor_power_of_two, run_length, views_of
@@ -48,28 +47,33 @@ class Rows(NamedTuple):
 def count_bins(rows: Rows, counts: Any, width: Const[int], copies: Const[int]) -> None:
     """A block counts in shared memory if there is room. Lanes use different copies, and so different banks."""
     (row, part), bins, thread = divmod(block_idx(), rows.blocks), counts.shape[1], thread_idx()
+
+    def count_globally(at: Any) -> None:
+        if at < bins:
+            atomic_add(counts, (row, at), 1)
+
     if not copies:
-        _visit(rows, row, part, width, bins, lambda at: atomic_add(counts, (row, at), 1))
-        return
-    own, is_alone = dynamic_shared(np.uint32, (bins, copies)), is_constant(block_dim())
-    for at in range(thread, bins * copies, block_dim()):
-        own[at // copies, at % copies] = 0
+        return _visit(rows, row, part, width, count_globally)
+    # A spare bin takes what is out of range, which saves a branch.
+    own, is_alone = dynamic_shared(np.uint32, (bins + 1, copies)), is_constant(block_dim())
 
     def count(at: Any) -> None:
         if is_alone:
-            own[at, 0] += 1
+            own[min(at, bins), 0] += 1
         else:
-            atomic_add(own, (at, thread % copies), 1, scope="block")
+            atomic_add(own, (np.uint32(min(at, bins)), thread % copies), 1, scope="block")
 
-    is_alone or barrier()
-    _visit(rows, row, part, width, bins, count)
-    is_alone or barrier()
+    for at in range(thread, own.size, block_dim()):
+        own[at // copies, at % copies] = 0
+    block.meet()
+    _visit(rows, row, part, width, count)
+    block.meet()
     for at in range(thread, bins, block_dim()):
         if total := sum(own[at, (copy + thread) % copies] for copy in range(copies)):
             atomic_add(counts, (row, at), total)
 
 
-def _visit(rows: Rows, row: int, part: int, width: int, bins: int, count: Any) -> None:
+def _visit(rows: Rows, row: int, part: int, width: int, count: Any) -> None:
     origin, vectors, threads = unravel(row, rows.kept), rows.length // width, block_dim()
 
     def read(position: int, depth: int) -> Any:
@@ -79,8 +83,7 @@ def _visit(rows: Rows, row: int, part: int, width: int, bins: int, count: Any) -
     def tally(elements: Any) -> None:
         for element in elements:
             for at in rows.x.make(*element):
-                if 0 <= at < bins:
-                    count(np.uint64(at))
+                count(np.uint64(at))
 
     share = (vectors + rows.blocks - 1) // rows.blocks
     vector, end = part * share + thread_idx(), min((part + 1) * share, vectors)
@@ -96,7 +99,9 @@ def _visit(rows: Rows, row: int, part: int, width: int, bins: int, count: Any) -
             tally(read(position, 1))
 
 
-def plan_counts(plan: Plan, x: Input, shape: Shape, row_axes: int, counts: View) -> None:
+def plan_counts(
+    plan: Plan, x: Input, shape: Shape, row_axes: int, counts: View, incidental: bool = False
+) -> None:
     """Adds to `counts`, which has a row for each index of the first `row_axes` axes."""
     if 0 in shape or 0 in counts.shape:
         return
@@ -106,7 +111,7 @@ def plan_counts(plan: Plan, x: Input, shape: Shape, row_axes: int, counts: View)
     (rows, bins), length, width = counts.shape, math.prod(extents(folded)), run_length(views_of(x))
     width = math.gcd(width, folded[-1].length) if len(folded) > 1 else width
     (x,) = space.place(kept + folded, line(len(kept + folded), width))
-    room = min(sizes.shared_bytes, plan.target.limits.shared_bytes) // (4 * bins)
+    room = min(sizes.shared_bytes, plan.target.limits.shared_bytes) // (4 * (bins + 1))
     copies = min(floor_power_of_two(room), plan.target.warp_size, sizes.threads) if room else 0
     # A block should count more elements than it has counts to clear and to add up.
     worthwhile = ceil_divide(length, max(bins * copies, sizes.threads * width * _LOADS))
@@ -120,7 +125,8 @@ def plan_counts(plan: Plan, x: Input, shape: Shape, row_axes: int, counts: View)
         sizes.threads,
         *args,
         max_threads=sizes.threads,
-        shared_bytes=4 * bins * copies,
+        shared_bytes=4 * (bins + 1) * copies,
+        incidental=incidental,
     )
 
 

@@ -92,6 +92,8 @@ def select_tiles(
                     source.store(target, (1, 1), (value,))
     through, total = block.scan_with_total(counter(kept if lane_idx() == 0 else 0))
     earlier = look_back(chains, launches, total, operator.add)
+    if chains.surveys:
+        return
     before = int(earlier.value) if earlier.present else 0
     for at in range(lane_idx(), kept, warp_size()):
         out.store((before + int(through - kept) + at,), (1,), values.load(cell(at), (1, 1)))

@@ -61,7 +61,7 @@ class MatmulSizes(NamedTuple):
 class CountSizes(NamedTuple):
     threads: int = 512
     blocks_per_sm: int = 2
-    shared_bytes: int = 64 * 1024  # for a block's copies of the counts
+    shared_bytes: int = 96 * 1024  # for a block's copies of the counts
 
 
 class SortSizes(NamedTuple):

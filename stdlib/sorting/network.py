@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from forgec.intrinsics import barrier, block_dim, block_idx, dynamic_shared, is_constant, thread_idx
+from forgec.intrinsics import block_dim, block_idx, dynamic_shared, thread_idx
 from forgec.runtime.kernel import kernel
+from forgec.stdlib import block
 from forgec.stdlib.sorting.columns import Columns, Order
 from forgec.types.composites import Const
 
@@ -21,16 +22,12 @@ def sort_short_rows(
     first = block_idx() * (seats >> bits)
     taken = min(seats, rows - first << bits)
 
-    def meet() -> None:
-        if not is_constant(block_dim()):
-            barrier()
-
     for seat in range(thread_idx(), taken, block_dim()):
         if (position := seat & width - 1) < length:
             board[seat] = order(*columns.row(first + (seat >> bits)).keys(order, position)), position
     for level in range(bits):
         for stage in range(level, -1, -1):
-            meet()
+            block.meet()
             # A merge starts by folding its run in two, so every exchange puts the lesser first, and the
             # empty seats at a row's end can simply be left out.
             gap = np.uint32(1 << stage)
@@ -41,7 +38,7 @@ def sort_short_rows(
                     a, b = board[low], board[high]
                     board[low], board[high] = (b, a) if b < a else (a, b)
                 pair += block_dim()
-    meet()
+    block.meet()
     for seat in range(thread_idx(), taken, block_dim()):
         if (position := seat & width - 1) < length:
             columns.row(first + (seat >> bits)).move(int(board[seat][1]), position)

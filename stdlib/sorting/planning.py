@@ -123,7 +123,12 @@ def _launch_radix(plan: Plan, sources: list[View], targets: Targets, order: Orde
     counts, ledger = table[: rows * len(passes)].reshape(rows, -1), table[rows * len(passes) :]
     plan_fill(plan, table, 0)
     plan_counts(
-        plan, Input(tuple(sources[: order.columns]), radix.Digits(order)), shape, len(shape) - 1, counts
+        plan,
+        Input(tuple(sources[: order.columns]), radix.Digits(order)),
+        shape,
+        len(shape) - 1,
+        counts,
+        incidental=True,
     )
     # Passes go back and forth, and the last one ends in the results.
     others = [plan.temporary(shape, source.dtype) if len(passes) > 1 else None for source in sources]

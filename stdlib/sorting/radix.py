@@ -14,7 +14,6 @@ from forgec.intrinsics import (
     assume,
     atomic_load,
     atomic_store,
-    ballot,
     barrier,
     block_idx,
     dynamic_shared,
@@ -22,6 +21,7 @@ from forgec.intrinsics import (
     lane_idx,
     lanemask_lt,
     local_array,
+    match_any,
     popcount,
     shared_array,
     spin,
@@ -118,7 +118,7 @@ def sweep(
         layout.threads * layout.items,
         thread_idx(),
     )
-    row, present = columns.row(number), min(columns.length - tile * size, size)
+    row, present = columns.row(number), min(max(columns.length - tile * size, 1), size)
     warps = layout.threads // warp_size()
     tallies, shifts = shared_array((warps, DIGITS), np.uint32), shared_array(DIGITS, _scalar(counts))
     mine = warp_idx() * warp_size() * layout.items + lane_idx()
@@ -168,11 +168,7 @@ def _rank_in_warp(digits: Any, tally: Any) -> Any:
         tally[at + lane_idx()] = 0
     ranks: Any = ()
     for digit in digits:
-        peers = ballot(True)
-        for bit in unroll(range(BITS)):
-            is_set = digit & 1 << bit != 0
-            votes = ballot(is_set)
-            peers &= votes if is_set else ~votes
+        peers = match_any(np.uint8(digit))
         warp_barrier()
         rank = tally[digit] + popcount(peers & lanemask_lt())
         warp_barrier()
