@@ -5,7 +5,7 @@ The public names are those in `__all__` here, in `forgec.intrinsics` and in `for
 
 from forgec import intrinsics, stdlib
 from forgec.backends.device import Device
-from forgec.backends.registry import default_device, devices
+from forgec.backends.registry import default_device, devices, peer_devices, use_device
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError, DeviceError, InternalError, KernelError
 from forgec.intrinsics import *  # noqa: F403
@@ -18,6 +18,8 @@ from forgec.stdlib.creation import (
     arange,
     asarray,
     empty,
+    empty_like,
+    fetch,
     full,
     ones,
     pinned,
@@ -57,17 +59,21 @@ __all__ = [
     "devices",
     "dtype",
     "empty",
+    "empty_like",
+    "fetch",
     "from_source",
     "full",
     "intrinsics",
     "kernel",
     "ones",
+    "peer_devices",
     "pinned",
     "scratch",
     "stdlib",
     "synchronize",
     "to_device",
     "transfer",
+    "use_device",
     "zeros",
     *intrinsics.__all__,
 ]

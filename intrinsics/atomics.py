@@ -8,10 +8,10 @@ import numpy as np
 
 from forgec.errors import CompileError
 from forgec.frontend.builder import Builder
-from forgec.frontend.lowlevel import llvm_atomic, place_of, pointer_to, reinterpret
+from forgec.frontend.lowlevel import llvm_atomic, option, place_of, pointer_to, reinterpret
 from forgec.frontend.registry import macro
 from forgec.frontend.values import Item, Static, pack
-from forgec.intrinsics.meta import as_stored, typeof
+from forgec.intrinsics.meta import as_stored, typeof, zero_of
 from forgec.intrinsics.ordering import ORDERS, check_ordering
 from forgec.tree.nodes import Space
 from forgec.types.scalars import Scalar, sized
@@ -49,6 +49,26 @@ def atomic_min(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str
 def atomic_max(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
     """`x[i] = np.maximum(x[i], value)`."""
     return _update("max", x, i, value, order, scope)
+
+
+def atomic_fmin(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] = np.fmin(x[i], value)`, which prefers a number to NaN."""
+    return _update("min" if _is_integer(x, i) else "fmin", x, i, value, order, scope)
+
+
+def atomic_fmax(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """`x[i] = np.fmax(x[i], value)`."""
+    return _update("max" if _is_integer(x, i) else "fmax", x, i, value, order, scope)
+
+
+def atomic_inc(x: Any, i: Any, limit: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """Adds 1 to an unsigned `x[i]`, or sets it to 0 once it has reached `limit`."""
+    return _update("inc", x, i, limit, order, scope)
+
+
+def atomic_dec(x: Any, i: Any, limit: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """Takes 1 from an unsigned `x[i]`, or sets it to `limit` if it is 0 or above that."""
+    return _update("dec", x, i, limit, order, scope)
 
 
 def atomic_and(x: Any, i: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
@@ -117,20 +137,32 @@ def _update(operation: str, x: Any, i: Any, value: Any, order: str, scope: str) 
     check_ordering(order, scope, ORDERS)
     element, bits = _types(x, i, operation)
     pointer, value = pointer_to(x, i, "atomic write"), as_stored(value, element)
-    if has_update(operation, value):
+    if operation not in ("fmin", "fmax", "inc", "dec") and has_update(operation, value):
         return update_word(operation, pointer, value, order, scope)
     seen = load_word(pointer, bits, "relaxed", scope)
     while True:
         old = reinterpret(seen, element)
-        new = old + value if operation == "add" else _extreme(operation, old, value)
+        new = _updated(operation, old, value)
         expected, seen = seen, swap_word(pointer, seen, reinterpret(new, bits), order, scope)
         if seen == expected:
             return old
 
 
-def _extreme(operation: str, old: Any, value: Any) -> Any:
-    wins = value < old if operation == "min" else value > old
-    return value if wins or value != value else old
+def _updated(operation: str, old: Any, value: Any) -> Any:
+    if operation == "add":
+        return old + value
+    if operation == "inc":
+        return 0 if old >= value else old + 1
+    if operation == "dec":
+        return value if old == 0 or old > value else old - 1
+    wins = value < old if operation in ("min", "fmin") else value > old
+    if operation in ("fmin", "fmax"):
+        return value if wins or old != old else old
+    return value if wins or (value != value and not option("ported")) else old
+
+
+def _is_integer(x: Any, i: Any) -> bool:
+    return isinstance(zero_of(_types(x, i, "fmin")[0]), np.integer)
 
 
 @macro
@@ -138,10 +170,10 @@ def _types(b: Builder, x: Item, i: Item, operation: Item) -> Item:
     """The element's type and the unsigned type of its size, if the operation applies."""
     place, name = place_of(b, x, i), operation.value
     element = place.type
-    kinds = "iu" if name in ("and", "or", "xor") else "iuf"
+    kinds = "iu" if name in ("and", "or", "xor") else "u" if name in ("inc", "dec") else "iuf"
     half = isinstance(element, Scalar) and element.kind == "f" and name in ("add", "sub")
     if not isinstance(element, Scalar) or element.kind not in kinds or (element.size < 4 and not half):
-        wanted = "integers" if kinds == "iu" else "integers or floats"
+        wanted = {"u": "unsigned integers", "iu": "integers", "iuf": "integers or floats"}[kinds]
         raise CompileError(f"atomic_{name} needs 32- or 64-bit {wanted}, not {element}")
     if place.pointer.type is Space.LOCAL:
         raise CompileError(

@@ -40,6 +40,11 @@ def trailing_zeros(value: Any) -> int:
     return bounded(_on_bits("cttz", value, False), 0, _width(value))
 
 
+def first_set_bit(value: Any) -> int:
+    """The position of the lowest set bit, counting from 1. It is 0 for 0."""
+    return trailing_zeros(value) + 1 if value else 0
+
+
 def bit_reverse(value: Any) -> Any:
     """An integer with its bits in the opposite order."""
     return typeof(value)(reverse_bits(reinterpret(value, _unsigned(value))))

@@ -10,7 +10,7 @@ import numpy as np
 
 from forgec.runtime import exports
 from forgec.runtime.foreign import numpy_view
-from forgec.runtime.streams import current_queue, use_queue
+from forgec.runtime.streams import chosen_queue, use_queue
 from forgec.runtime.views import View
 from forgec.stdlib import layout
 from forgec.types.dtypes import dtype as to_dtype
@@ -61,6 +61,14 @@ class Array(View):
         view = layout.reshape(self, full)
         return self.copy().reshape(full) if view is None else view
 
+    def ravel(self) -> Array:
+        """The elements along one axis, in C order: a view where strides allow one."""
+        return self.reshape(-1)
+
+    def squeeze(self) -> Array:
+        """A view without the axes of length 1."""
+        return self.reshape(tuple(length for length in self.shape if length != 1))
+
     def view(self, dtype: Any) -> Array:
         """The same bytes as another type."""
         return layout.reinterpret(self, to_dtype(dtype))
@@ -69,21 +77,51 @@ class Array(View):
         """A contiguous copy on the same device."""
         return _library().copy(self)
 
-    def numpy(self) -> np.ndarray:
-        """A copy on the host, once the work on this array is done."""
-        queue = current_queue(self.device, [self])
+    def numpy(self, out: np.ndarray | None = None, stream: Any = None) -> np.ndarray:
+        """A copy on the host, once the work on this array is done. With `out`, it is made there.
+
+        With a `stream` as well, it does not wait, and `out` is ready once the stream has been synchronised.
+        """
+        queue = chosen_queue(stream or None, self.device, [self])
         if queue.active_recording() is not None:
             raise ValueError("an array cannot be read while a graph is being captured: nothing has run yet")
+        if out is not None and (out.size, out.dtype) != (self.size, self.dtype):
+            raise ValueError(f"cannot copy {self!r} to {out.dtype}{list(out.shape)}")
+        if out is not None and (self.device.is_host or not out.flags.carray):
+            out[...] = np.asarray(self).reshape(out.shape)
+            return out
         if self.device.is_host:
             return self.on_host().copy()
-        result = np.empty(self.shape, self.dtype)
+        result = np.empty(self.shape, self.dtype) if out is None else out
         if result.nbytes:
             with use_queue(queue):
                 source = self if layout.is_contiguous(self) else self.copy()
             source.order(queue, writes=False)
             queue.copy(result.ctypes.data, source.pointer, result.nbytes)
-        queue.synchronize()
+        if stream and result is out:
+            numpy_view(out).order(queue, writes=True)
+        else:
+            queue.synchronize()
         return result
+
+    def copy_from(self, source: Any, stream: Any = None) -> None:
+        """Overwrites it with an array of as many elements of the same type, from any device.
+
+        With a `stream` it does not wait, so pinned memory must not change until that has been synchronised.
+        """
+        from forgec.stdlib import creation
+
+        source = creation.asarray(source)
+        if (source.size, source.dtype) != (self.size, self.dtype):
+            raise ValueError(f"cannot copy {source!r} to {self!r}: sizes and types must be the same")
+        with use_queue(queue := chosen_queue(stream or None, self.device, [self])):
+            source = source.reshape(self.shape)
+            if source.device is self.device or not all(map(layout.is_contiguous, (source, self))):
+                self[...] = source
+            else:
+                creation.transfer(source if source.device.is_host else source.numpy(), self)
+                if not stream:
+                    queue.finish()
 
     def item(self) -> Any:
         """Its one element, as a Python number, or as a tuple for a struct."""

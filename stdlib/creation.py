@@ -49,6 +49,11 @@ def to_device(x: Any, device: Where = None) -> Array:
     return result
 
 
+def fetch(x: Any) -> Any:
+    """A 0-d array, such as `a[i]`, as a NumPy scalar. Anything else stays as it is."""
+    return np.array(x)[()] if isinstance(x, Array | np.ndarray) and not x.shape else x
+
+
 def transfer(source: Any, out: Any, stream: Any = None) -> None:
     """Copies between the host and a device, in stream order. With `fc.pinned` memory it does not wait.
 
@@ -88,6 +93,12 @@ def pinned(shape: Any, dtype: Any = np.float64, device: Where = None) -> np.ndar
 def empty(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:
     """An array that is not cleared. `dtype` may be a struct class."""
     return Array.allocate(current_queue(find_device(device)), _checked_shape(shape), to_dtype(dtype))
+
+
+def empty_like(x: Any, device: Where = None) -> Array:
+    """An array that is not cleared, with the shape and type of `x`, wherever that is."""
+    model = asarray(x)
+    return empty(model.shape, model.dtype, device)
 
 
 def zeros(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:

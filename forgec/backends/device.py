@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import abc
+import contextvars
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -27,6 +29,10 @@ DRIVER_FUNCTIONS = (
 )
 
 _T = TypeVar("_T")
+
+# The default device, where the program has picked one, and those of the enclosing `with` blocks.
+CHOSEN: contextvars.ContextVar[Device | None] = contextvars.ContextVar("forgec device", default=None)
+_OUTER: contextvars.ContextVar[tuple[Device | None, ...]] = contextvars.ContextVar("outer", default=())
 
 _queue_numbers = itertools.count()
 _making = threading.RLock()
@@ -162,6 +168,11 @@ class Driver(NamedTuple):
     fail: Callable[[int], NoReturn]  # takes the status of a launch
 
 
+class Memory(NamedTuple):
+    free: int
+    total: int
+
+
 class Device(abc.ABC):
     """Something that runs kernels."""
 
@@ -173,6 +184,10 @@ class Device(abc.ABC):
     """How many multiprocessors, or CPU cores, it has."""
     limits: Limits
     """The largest block, grid and shared memory that a launch may ask for."""
+    index = 0
+    """Its number among the devices of its kind."""
+    compute_capability = (0, 0)
+    """An NVIDIA GPU's major and minor version."""
     target: Target
     default_queue: Queue
     is_host = False  # whether its pointers are the host's
@@ -183,6 +198,21 @@ class Device(abc.ABC):
 
     def __repr__(self) -> str:
         return self.name
+
+    def __enter__(self) -> Device:
+        """`with device:` makes it the default."""
+        _OUTER.set((*_OUTER.get(), CHOSEN.get()))
+        CHOSEN.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        *rest, outer = _OUTER.get()
+        _OUTER.set(tuple(rest))
+        CHOSEN.set(outer)
+
+    def memory(self) -> Memory:
+        """How many bytes of its memory are free, and how many it has."""
+        return Memory(*(os.sysconf("SC_PAGE_SIZE") * os.sysconf(f"SC_{n}_PAGES") for n in ("AVPHYS", "PHYS")))
 
     @property
     def warp_size(self) -> int:

@@ -8,7 +8,7 @@ import os
 import threading
 from types import ModuleType
 
-from forgec.backends.device import Device
+from forgec.backends.device import CHOSEN, Device
 from forgec.backends.target import Target
 from forgec.errors import DeviceError
 
@@ -45,9 +45,25 @@ def devices_in_use() -> list[Device]:
 
 
 def default_device() -> Device:
-    """The device that `FORGEC_DEVICE` names, else the first GPU, else the CPU."""
+    """The device of `use_device`, else the one that `FORGEC_DEVICE` names, else the first GPU or the CPU."""
     name = os.environ.get("FORGEC_DEVICE")
-    return _named_device(name) if name else _best_device()
+    return CHOSEN.get() or (_named_device(name) if name else _best_device())
+
+
+def peer_devices() -> list[Device]:
+    """The devices of the default one's kind: every NVIDIA GPU, say, or just the CPU."""
+    return [device for device in devices() if type(device) is type(default_device())]
+
+
+def use_device(device: Device | str | int) -> Device:
+    """Makes a device this thread's default, and gives it. A number counts among `peer_devices()`."""
+    if isinstance(device, int):
+        peers = peer_devices()
+        if not 0 <= device < len(peers):
+            raise DeviceError(f"there is no device {device}, only {', '.join(map(repr, peers))}")
+        device = peers[device]
+    CHOSEN.set(chosen := find_device(device))
+    return chosen
 
 
 def find_device(device: Device | str | None) -> Device:

@@ -5,12 +5,19 @@ from __future__ import annotations
 import argparse
 import sys
 
-from forgec.cli import cache, demo, devices, inspection, tune
+from forgec.cli import cache, demo, devices, inspection, translation, tune
 from forgec.errors import CompileError, DeviceError, KernelError
 from forgec.version import VERSION
 
 # Each module has `describe(parser)`, which adds its options, and `run(options)`, which gives the exit status.
-_COMMANDS = {"demo": demo, "devices": devices, "inspect": inspection, "tune": tune, "cache": cache}
+_COMMANDS = {
+    "demo": demo,
+    "devices": devices,
+    "inspect": inspection,
+    "translate": translation,
+    "tune": tune,
+    "cache": cache,
+}
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from forgec.errors import CompileError
-from forgec.frontend import arrays, memory, prelude
+from forgec.frontend import arrays, memory, prelude, records
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conversions import convert
 from forgec.frontend.expressions import combine, locate
@@ -77,12 +77,14 @@ def _distribute(b: Builder, targets: list[ast.expr], value: Item) -> list[Item]:
 
 def _store(b: Builder, found: Place | Item, value: Item) -> None:
     if isinstance(found, Place):
-        memory.store(b, found, value)
+        memory.store(b, found, fetch(b, records.place(b, value)))
     elif not isinstance(found, ArrayView):
         raise CompileError(
             "only arrays can be changed: tuples, structs and captured objects cannot",
             "make a new value, as in `p = p._replace(x=1)`, or use `fc.local_array`",
         )
+    elif isinstance(value, ArrayView) and b.ported:
+        b.call(prelude.assign_each, found, value)
     elif isinstance(value, ArrayView):
         raise CompileError("kernels cannot assign one array to another", "copy the elements in a loop")
     elif not found.shape:

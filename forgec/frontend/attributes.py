@@ -49,6 +49,8 @@ def locate_attribute(b: Builder, value: Place | Item, name: str) -> Place | Item
 def attribute(b: Builder, value: Item, name: str) -> Item:
     if isinstance(value, Aggregate) and name in value.names:
         return value.items[value.names.index(name)]
+    if b.ported and isinstance(value, ArrayView) and name in getattr(value.element, "names", ()):
+        return arrays.index(b, value, Static(name))
     known: Any = ()
     if isinstance(value, ArrayView) or number_type(value):
         known = _OF_ARRAYS if isinstance(value, ArrayView) else _OF_NUMBERS

@@ -59,6 +59,7 @@ class Options(NamedTuple):
     max_threads: int | None = None
     min_blocks: int | None = None
     lineinfo: bool = False
+    ported: bool = False
     checked: bool = False
     wide_grid: bool = False  # the launch may have 2**31 threads or more along an axis
 
@@ -108,6 +109,11 @@ class Builder(Emitter):
         self.numbers = itertools.count()
         self.loop_depth = 0  # of the run-time loops around this point, in all frames
         self._steps_left = limits.STEPS * (limits.CHECKED_FACTOR if options.checked else 1)
+
+    @property
+    def ported(self) -> bool:
+        """Whether the code at hand has numba's meanings. forgec's own functions never have."""
+        return self.options.ported and not self.frame.source.in_library
 
     def emit(self, name: str, args: Sequence[Value], results: Sequence[Value], detail: Any = None) -> Op:
         self.charge(1)

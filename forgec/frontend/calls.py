@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from forgec.errors import CompileError
-from forgec.frontend import operators, registry
+from forgec.frontend import operators, registry, widening
 from forgec.frontend.attributes import attribute, construct
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conversions import convert
@@ -65,6 +65,9 @@ def _call(b: Builder, node: ast.Call) -> Item:
     args = evaluate_all(b, node.args)
     if any(keyword.arg is None for keyword in node.keywords):
         raise CompileError("kernels cannot use `**` in a call", "name each keyword")
+    if b.ported and isinstance(function, Static) and not node.keywords:
+        if (result := widening.call(b, function.peek, args)) is not None:
+            return result
     return apply(
         b, function, args, {str(keyword.arg): b.evaluate(keyword.value) for keyword in node.keywords}
     )

@@ -27,7 +27,8 @@ _VALUES_BEFORE_VARYING = 2
 _HEAP_TYPE = 1 << 9
 _NEVER = object()
 
-History = dict[Hashable, set[Hashable]]
+# What a kernel's compilations have seen: the keys of each step's values, or a frozen value.
+History = dict[Hashable, Any]
 
 
 def members(value: Any) -> tuple[Any, ...] | None:
@@ -146,6 +147,13 @@ class Captures:
         if len(keys) <= _VALUES_BEFORE_VARYING:
             keys.add(exact_key(capture.seen))
         return len(keys) > _VALUES_BEFORE_VARYING
+
+    def first_value(self, label: Hashable, owners: list[Any], read: Callable[[], Any]) -> Any:
+        """What `read` gave the first time that any compilation asked."""
+        key = "frozen", label, *map(exact_key, owners)
+        if key not in self._history:
+            self._history[key] = read()
+        return self._history[key]
 
     def seal(self) -> None:
         """Ends the compilation. Loose values are let go: they may hold the user's arrays."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from forgec.frontend import operators
+from forgec.frontend import operators, widening
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conversions import truth
 from forgec.frontend.paths import branch, speculate
@@ -84,6 +84,7 @@ def _compare(b: Builder, node: ast.Compare) -> Item:
 
 def _compare_pair(b: Builder, op: ast.cmpop, left: Item, right: Item) -> Item:
     if type(op) in _COMPARISONS:
+        left, right = widening.compared(b, left, right) if b.ported else (left, right)
         return operators.compare(b, _COMPARISONS[type(op)], left, right)
     if isinstance(op, ast.Is | ast.IsNot):
         result = operators.identical(b, left, right)

@@ -40,6 +40,8 @@ def convert(b: Builder, item: Item, type_: Type, explicit: bool = False) -> Item
         raise CompileError(f"cannot convert {describe(item)} to {type_}", _why_no_number(item))
     if source.kind == "c" and type_.kind not in "cb":
         raise CompileError(f"cannot convert {source} to {type_}", "use `.real`, `.imag` or `abs`")
+    if b.options.ported and isinstance(item, Static) and source is INT and type_.is_integer:
+        item = item if type_.limits[0] <= item.peek <= type_.limits[1] else fold(b, _low_bits, item)
     if isinstance(item, Static):
         return item if source is type_ and source is not INT else fold(b, host_converter(type_), item)
     if source is type_:
@@ -49,7 +51,7 @@ def convert(b: Builder, item: Item, type_: Type, explicit: bool = False) -> Item
     if type_.kind == "c":
         parts = item.items if source.kind == "c" else (item, Static(0))
         return complex_number(type_, *(lower(b, part, type_.part) for part in parts))
-    if b.options.checked and not explicit:
+    if b.options.checked and not (explicit or b.options.ported):
         checks.check_fit(b, item, type_)
     return _convert_real(b, item, type_)
 
@@ -113,6 +115,10 @@ def widen(b: Builder, value: Value) -> Value:
 
 def is_half(type_: Scalar) -> bool:
     return type_.kind == "f" and type_.size == 2
+
+
+def _low_bits(number: int) -> np.uint64:
+    return np.uint64(number % 2**64)
 
 
 def _why_no_number(item: Item) -> str | None:

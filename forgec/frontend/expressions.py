@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from forgec.frontend import checks, fusion, limits, operators
+from forgec.frontend import checks, fusion, limits, operators, records, widening
 from forgec.frontend.arrays import Slice
 from forgec.frontend.attributes import locate_attribute
 from forgec.frontend.builder import Builder, lowers
@@ -57,7 +57,14 @@ def _binary(b: Builder, node: ast.BinOp) -> Item:
 def combine(b: Builder, op: ast.operator, x: Item, y: Item, left: ast.expr | None, right: ast.expr) -> Item:
     """`x op y`, which were written as `left` and `right`. Without `left` it is an augmented assignment."""
     name = _BINARY[type(op)]
-    fused = fusion.fuse(b, name, x, y, _factors(b, left, x), _factors(b, right, y))
+    x_factors, y_factors = _factors(b, left, x), _factors(b, right, y)
+    if b.ported:
+        narrow = number_type(x), number_type(y)
+        x, y = widening.operands(b, name, x, y)
+        # A product is rounded before it is widened.
+        x_factors = x_factors if narrow[0] is number_type(x) else None
+        y_factors = y_factors if narrow[1] is number_type(y) else None
+    fused = fusion.fuse(b, name, x, y, x_factors, y_factors)
     result = fused or operators.binary(b, name, x, y, in_place=left is None)
     if name == "mul":
         b.factors[result] = x, y
@@ -72,7 +79,8 @@ def _factors(b: Builder, node: ast.expr | None, item: Item) -> fusion.Factors:
 
 @lowers(ast.Subscript, ast.Attribute)
 def _access(b: Builder, node: ast.Subscript | ast.Attribute) -> Item:
-    return fetch(b, _locate(b, node))
+    found = _locate(b, node)
+    return records.reference(found) if b.ported and records.is_record(found) else fetch(b, found)
 
 
 def locate(b: Builder, node: ast.expr) -> Place | Item:
@@ -81,7 +89,7 @@ def locate(b: Builder, node: ast.expr) -> Place | Item:
 
 
 def _locate(b: Builder, node: ast.Subscript | ast.Attribute) -> Place | Item:
-    base = locate(b, node.value)
+    base = records.place(b, locate(b, node.value))
     if isinstance(node, ast.Attribute):
         return locate_attribute(b, base, node.attr)
     frame = b.frame

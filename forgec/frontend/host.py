@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from forgec.errors import CompileError
-from forgec.frontend import limits
+from forgec.frontend import freezing, limits
 from forgec.frontend.builder import Builder
 from forgec.frontend.captures import Capture, is_opaque, members
 from forgec.frontend.emitter import fresh
@@ -64,11 +64,31 @@ def trusted(value: Any) -> Item:
 
 def read(b: Builder, label: Hashable, getter: Callable[..., Any], *owners: Static) -> Item:
     """`getter(*owners)`, now and again at each launch. `label` says which read of these owners it is."""
+    if b.ported:
+        hosts = [owner.value for owner in owners]
+        value = b.captures.first_value(label, hosts, lambda: freezing.snapshot(getter(*hosts)))
+        return _frozen(b, value, label)
     parents = [_capture_of(b, owner) for owner in owners]
     key = label, *(parent.slot for parent in parents)
     if key not in b.host_reads:
         value = getter(*(owner.peek for owner in owners))
         b.host_reads[key] = _track(b, value, getter, parents, label)
+    return b.host_reads[key]
+
+
+def _frozen(b: Builder, value: Any, label: Hashable) -> Item:
+    name = str(label[-1] if isinstance(label, tuple) else label)
+    if isinstance(value, np.ndarray):
+        return freezing.table(b, value, name)
+    if (items := members(value)) is not None:
+        return _aggregate(value, (_frozen(b, item, label) for item in items))
+    if isinstance(value, np.void):
+        fields = value.dtype.names or ()
+        return Aggregate(np.void, fields, tuple(_frozen(b, value[field], label) for field in fields))
+    key = "frozen", id(value), name
+    if key not in b.host_reads:
+        is_array = b.adopt(value) is not None
+        b.host_reads[key] = _track(b, value, lambda: value, [], key) if is_array else trusted(value)
     return b.host_reads[key]
 
 

@@ -89,6 +89,8 @@ def _merge_numbers(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
     types: list[Any] = [number_type(item) for item in items if item not in adaptable]
     type_ = functools.reduce(join, types or [INT])
     type_ = promote(type_, INT) if adaptable else type_
+    if b.ported and not type_.weak:
+        type_ = _widened(type_, [number_type(item) for item in items])
     for item in adaptable:
         try:
             convert(b, item, type_)
@@ -100,6 +102,13 @@ def _merge_numbers(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
         return complex_number(type_, _blank(type_.part, None, blanks), _blank(type_.part, None, blanks))
     span = None if type_.kind == "f" else bounds.hull(*(_span(item, facts) for item, facts in arrivals))
     return _blank(type_, span, blanks)
+
+
+def _widened(type_: Scalar, types: list[Any]) -> Scalar:
+    """In a ported kernel, Python's numbers keep their 64 bits."""
+    if type_.kind in "fc":
+        return functools.reduce(promote, [other.strong for other in types])
+    return join(type_, INT) if INT in types else type_
 
 
 def loosen(item: Item, blanks: Blanks, guess_signs: bool) -> Item:

@@ -88,3 +88,11 @@ def _is_contiguous(shape: Any, strides: Any, step: int) -> bool:
     return (shape[-1] == 1 or strides[-1] == step) and _is_contiguous(
         shape[:-1], strides[:-1], step * shape[-1]
     )
+
+
+def assign_each(target: Any, source: Any) -> None:
+    for i in range(len(target)):
+        if target.ndim == source.ndim == 1:
+            target[i] = source[i]
+        else:
+            assign_each(target[i], source[i] if source.ndim == target.ndim else source)

@@ -20,10 +20,10 @@ from forgec.frontend import kernels, registry, source
 from forgec.frontend.arguments import flatten
 from forgec.frontend.builder import Options
 from forgec.frontend.captures import History
-from forgec.runtime import geometry, lowerings
+from forgec.runtime import geometry, lowerings, staging
 from forgec.runtime.checking import is_checked
 from forgec.runtime.foreign import adopt
-from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Writer
+from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Unusual, Writer
 from forgec.runtime.specializations import Launched, Specialization
 from forgec.runtime.streams import Stream, current_queue, queue_of
 from forgec.runtime.views import View
@@ -103,11 +103,19 @@ class Kernel(Repeatable):
         return kernel(self._function, **current | options)
 
     def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[None, Writer]:
-        launched = self._launch(args[0], args[1:], kwargs)
+        is_staged = self._options.ported and staging.host_arrays(args[1:])
+        if is_staged:
+            copies = staging.Staging(args[1:], geometry.parse(args[0]).stream)
+            launched = self._launch(args[0], copies.args, kwargs)
+            copies.copy_back(launched)
+        else:
+            launched = self._launch(args[0], args[1:], kwargs)
 
         def write(generation: int) -> Builder:
             from forgec.runtime.shortcuts import kernels
 
+            if is_staged:
+                raise Unusual
             return kernels.write(self._signature, args, kwargs, launched, generation)
 
         return None, write
@@ -213,7 +221,12 @@ class Kernel(Repeatable):
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, math: str = ..., max_threads: int | None = ..., min_blocks: int | None = ..., lineinfo: bool = ...
+    *,
+    math: str = ...,
+    max_threads: int | None = ...,
+    min_blocks: int | None = ...,
+    lineinfo: bool = ...,
+    ported: bool = ...,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -223,14 +236,16 @@ def kernel(
     max_threads: int | None = None,
     min_blocks: int | None = None,
     lineinfo: bool = False,
+    ported: bool = False,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Makes a function a kernel. It is compiled when it is first launched with each set of argument types.
 
     `math` is "default", "strict" or "fast". `max_threads` is the largest block that it will be launched
     with, and `min_blocks` how many such blocks should fit on a multiprocessor: both steer how many
-    registers it gets. `lineinfo` lets profilers show Python lines.
+    registers it gets. `lineinfo` lets profilers show Python lines. `ported` keeps the meanings of
+    numba-cuda: 64-bit arithmetic, NumPy arguments copied to the device and back, and frozen globals.
     """
-    options = _options(Options(math, max_threads, min_blocks, bool(lineinfo)))
+    options = _options(Options(math, max_threads, min_blocks, bool(lineinfo), bool(ported)))
     return functools.partial(Kernel, options=options) if function is None else Kernel(function, options)
 
 

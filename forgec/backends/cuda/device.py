@@ -12,7 +12,7 @@ from forgec.backends.cuda.lifetimes import Lifetimes
 from forgec.backends.cuda.pool import Pool
 from forgec.backends.cuda.queue import CudaQueue
 from forgec.backends.cuda.target import ARCHITECTURES, CudaTarget, find_target
-from forgec.backends.device import DRIVER_FUNCTIONS, Device, Driver, Queue, made_once
+from forgec.backends.device import DRIVER_FUNCTIONS, Device, Driver, Memory, Queue, made_once
 from forgec.backends.mailbox import Mailbox
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError, DeviceError
@@ -102,6 +102,7 @@ class CudaDevice(Device):
         capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute(
             "COMPUTE_CAPABILITY_MINOR"
         )
+        self.compute_capability = divmod(capability, 10)
         # PTX runs on every later GPU too.
         suitable = [number for number in ARCHITECTURES if number <= capability]
         if not suitable:
@@ -113,6 +114,9 @@ class CudaDevice(Device):
             shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         )
         self._foreign_queues: dict[int, CudaQueue] = {}
+
+    def memory(self) -> Memory:
+        return Memory(*map(int, self.context.call("ask for the free memory", cu.cuMemGetInfo)))
 
     @made_once
     def context(self) -> Context:

@@ -1,0 +1,79 @@
+"""Calls of numba-cuda's functions: the table's templates, and the cases that they do not cover."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import libcst as cst
+
+from forgec.translate import syntax, tables
+from forgec.translate.context import Context
+
+_WHOLE_WARP = 0xFFFFFFFF
+
+
+def call(c: Context, name: str, old: cst.Call, new: cst.Call) -> Any:
+    if name == "cuda.pinned":
+        return c.fill("contextlib.nullcontext()")
+    if name in ("cuda.grid", "cuda.gridsize"):
+        return _position(c, "global_idx" if name == "cuda.grid" else "global_dim", old, new)
+    parameters, template = tables.CALLS[name]
+    if any(arg.star for arg in old.args) and (same := _renamed(c, name)):
+        return new.with_changes(func=same)
+    if (given := c.bind(old, new, parameters)) is None:
+        return new
+    known = {key: c.constant(value) for key, value in (syntax.bind(old, parameters) or {}).items()}
+    if known.get("mask") == _WHOLE_WARP:
+        given["mask"] = None
+    if name == "cuda.shared.array" and known.get("shape") == 0:
+        template = "fc.dynamic_shared(dtype)"
+    elif known.get("to") is not None:
+        template = "to.copy_from(obj, stream) or to" if _is_used(c, old) else "to.copy_from(obj, stream)"
+    elif known.get("order") == "F":
+        is_flat = isinstance(known.get("shape"), int)
+        template = template if is_flat else f"{template.replace('shape', 'np.flip(shape).tolist()')}.T"
+    if known.get("strides") is not None:
+        c.module.report(old, "new arrays are contiguous", "drop `strides`, and take a view")
+    result = c.fill(template, **given)
+    if (
+        isinstance(result, cst.Call)
+        and len(result.args) <= len(new.args)
+        and "(" not in template.partition("(")[2]
+    ):
+        return syntax.with_args(new.with_changes(func=result.func, lpar=[], rpar=[]), result.args)
+    return result
+
+
+def value(c: Context, name: str) -> Any:
+    """One of those functions where it is not being called, or None."""
+    if name == "cuda.jit":
+        return c.fill("lambda f=None, **_: fc.kernel(f, ported=True) if f else fc.kernel(ported=True)")
+    if name not in tables.CALLS:
+        return None
+    parameters, template = tables.CALLS[name]
+    used = [parameter for parameter in parameters if parameter in template]
+    return _renamed(c, name) or c.fill(f"lambda {', '.join(used)}: {template}")
+
+
+def _renamed(c: Context, name: str) -> Any:
+    """The function of the template, if that takes the same first arguments."""
+    parameters, template = tables.CALLS[name]
+    call = cst.parse_expression(template)
+    if not isinstance(call, cst.Call) or template.partition(".")[0] not in syntax.MODULES:
+        return None
+    passed = [getattr(arg.value, "value", None) for arg in call.args]
+    return c.fill(template.partition("(")[0]) if passed == parameters[: len(passed)] else None
+
+
+def _position(c: Context, function: str, old: cst.Call, new: cst.Call) -> Any:
+    if (given := c.bind(old, new, ["ndim"])) is None or not old.args:
+        return new
+    rank = c.constant(old.args[0].value)
+    if rank in (1, 2, 3):
+        axes = ", ".join(f"fc.{function}({axis})" for axis in range(rank))
+        return c.fill(f"fc.{function}()" if rank == 1 else f"({axes})")
+    return c.fill(f"fc.{function}() if ndim == 1 else tuple(fc.{function}(k) for k in range(ndim))", **given)
+
+
+def _is_used(c: Context, node: cst.CSTNode) -> bool:
+    return not isinstance(c.module.parents[node], cst.Expr)

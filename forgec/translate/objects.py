@@ -1,0 +1,187 @@
+"""Host code's uses of numba-cuda's objects: device arrays, kernels, reducers, events and devices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import libcst as cst
+import libcst.matchers as m
+
+from forgec.translate import syntax, tables
+from forgec.translate.context import Context
+from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, OWN, REDUCER, is_compiled
+
+_ITERATING = ("sum", "min", "max", "list", "tuple", "sorted", "zip", "enumerate", "any", "all", "set")
+_INSPECTING = "use `kernel.compile(*example_arguments)`, which has `.ptx` and `.resources`"
+_MISSING = {
+    ARRAY: dict.fromkeys(
+        (
+            "get_ipc_handle",
+            "gpu_data",
+            "device_ctypes_pointer",
+            "is_c_contiguous",
+            "is_f_contiguous",
+        ),
+        "an fc.Array has slices, `strides`, DLPack and `__cuda_array_interface__`",
+    ),
+    KERNEL: dict.fromkeys(
+        (
+            "inspect_asm",
+            "inspect_llvm",
+            "inspect_sass",
+            "inspect_types",
+            "get_regs_per_thread",
+            "overloads",
+        ),
+        _INSPECTING,
+    ),
+}
+
+
+def call(c: Context, old: Any, new: Any) -> Any:
+    """The translation of a call, or None."""
+    if c.may_be(old.func, REDUCER) and not is_compiled(c.module, old):
+        return _reduction(c, old, new)
+    if m.matches(old, m.Call(m.Name("hasattr"), [m.Arg(), m.Arg(m.SimpleString())])):
+        if syntax.literal(old.args[1].value) in ("copy_to_host", "copy_to_device", "__cuda_ndarray__"):
+            return c.fill("isinstance(value, fc.Array)", value=new.args[0].value)
+    if m.matches(old, m.Call(m.Name("getattr"), [m.Arg(), m.Arg(), m.ZeroOrOne()])):
+        template = tables.DEVICE_ATTRIBUTES.get(syntax.literal(old.args[1].value))
+        if template and c.may_be(old.args[0].value, DEVICE):
+            return c.fill(template, self=new.args[0].value)
+    if not isinstance(old.func, cst.Attribute) or not isinstance(new.func, cst.Attribute):
+        return None
+    method = old.func.attr.value
+    owner: Any = old.func.value
+    if method == "copy_to_host" and _is_theirs(c, owner, method, ARRAY):
+        return _method(c, old, new, ["ary", "stream"], "self.numpy(ary, stream=stream)")
+    if method == "copy_to_device" and _is_theirs(c, owner, method, ARRAY):
+        return _method(c, old, new, ["ary", "stream"], "self.copy_from(ary, stream=stream)")
+    if method == "forall" and _is_theirs(c, owner, method, KERNEL):
+        return _forall(c, old, new)
+    if method == "specialize" and c.may_be(owner, KERNEL):
+        return new.func.value
+    if method == "wait" and c.may_be(owner, EVENT):
+        template = (
+            "stream.wait(self)"
+            if old.args and c.constant(old.args[0].value) != 0
+            else "fc.current_stream().wait(self)"
+        )
+        return _method(c, old, new, ["stream"], template)
+    if (
+        method == "decode"
+        and m.matches(owner, m.Attribute(attr=m.Name("name")))
+        and c.may_be(owner.value, DEVICE)
+    ):
+        return new.func.value
+    return None
+
+
+def attribute(c: Context, old: cst.Attribute, new: cst.Attribute) -> Any:
+    name, kinds = old.attr.value, c.flow.kinds(c.module, old.value)
+    if DEVICE in kinds and name in tables.DEVICE_ATTRIBUTES:
+        return c.fill(tables.DEVICE_ATTRIBUTES[name], self=new.value)
+    if DEVICE in kinds and name.isupper():
+        c.module.report(old, f"devices have no `{name}`", "see fc.Device and its `limits`")
+    if ARRAY in kinds and name == "alloc_size":
+        return c.fill("self.nbytes", self=new.value)
+    if KERNEL in kinds and name == "py_func":
+        return c.fill('getattr(self, "__wrapped__", self)', self=new.value)
+    for kind in kinds & _MISSING.keys():
+        if name in _MISSING[kind]:
+            c.module.report(old, f"cannot translate `.{name}`", _MISSING[kind][name])
+    return None
+
+
+def element(c: Context, old: cst.Subscript, new: cst.Subscript) -> Any:
+    """numba reads an element at once, where an `fc.Array` gives a view of it."""
+    parent, outer = (
+        c.module.parents[old],
+        next(a for a in c.module.ancestors(old) if not isinstance(a, cst.Element | cst.Tuple)),
+    )
+    if any(isinstance(key.slice, cst.Slice) for key in old.slice) or not c.may_be(old.value, ARRAY):
+        return None
+    is_target = isinstance(outer, cst.AssignTarget | cst.Del) or getattr(parent, "target", None) is old
+    is_array = isinstance(parent, cst.Subscript) or m.matches(
+        parent, m.Attribute(attr=m.Name("copy_to_host") | m.Name("copy_to_device"))
+    )
+    if is_target or is_array or is_compiled(c.module, old):
+        return None
+    return c.fill("fc.fetch(element)", element=new.with_changes(lpar=[], rpar=[]))
+
+
+def update(c: Context, old: cst.AugAssign, new: cst.AugAssign) -> Any:
+    """`a[i] += x`, with the sum made on the host."""
+    if (
+        not isinstance(old.target, cst.Subscript)
+        or not c.may_be(old.target.value, ARRAY)
+        or is_compiled(c.module, old)
+    ):
+        return new
+    symbol = c.module.code(old.operator).strip().removesuffix("=")
+    value = c.fill(f"fc.fetch(element) {symbol} value", element=new.target, value=new.value)
+    return cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon)
+
+
+def iterated(c: Context, old: Any, new: Any) -> Any:
+    """A device array that the host loops over."""
+    parent = c.module.parents[old]
+    is_source = getattr(parent, "iter", None) is old
+    if isinstance(parent, cst.Arg) and isinstance(call := c.module.parents[parent], cst.Call):
+        function = getattr(call.func, "value", None)
+        is_source = function in _ITERATING and (len(call.args) == 1 or function == "zip")
+    if is_source and c.may_be(old, ARRAY) and not is_compiled(c.module, old):
+        return c.fill("map(fc.fetch, array)", array=new)
+    return new
+
+
+def synchronizing(c: Context, old: cst.With, new: cst.With) -> Any:
+    """`with stream.auto_synchronize():` waits at its end."""
+    for at, item in enumerate(new.items):
+        if m.matches(item.item, m.Call(m.Attribute(attr=m.Name("auto_synchronize")))):
+            if len(new.items) > 1 or item.asname:
+                c.module.report(
+                    old.items[at],
+                    "streams have no `auto_synchronize`",
+                    "call `synchronize()` after the block",
+                )
+                return new
+            wait = cst.Expr(c.fill("stream.synchronize()", stream=item.item.func.value))  # type: ignore[attr-defined]
+            ending = cst.Finally(cst.IndentedBlock([cst.SimpleStatementLine([wait])]))
+            return cst.Try(new.body, finalbody=ending, leading_lines=new.leading_lines)
+    return new
+
+
+def _is_theirs(c: Context, owner: Any, method: str, kind: Any) -> bool:
+    """The program may have a method of that name too."""
+    if method not in c.flow.methods:
+        return True
+    is_self = m.matches(owner, m.Name("self") | m.Name("cls") | m.Call(m.Name("super")))
+    return not is_self and c.may_be(owner, kind) and not c.may_be(owner, OWN)
+
+
+def _method(c: Context, old: cst.Call, new: Any, parameters: list[str], template: str) -> Any:
+    given = c.bind(old, new, parameters)
+    return given and c.fill(template, self=new.func.value, **given)
+
+
+def _forall(c: Context, old: cst.Call, new: Any) -> Any:
+    parameters = ["ntasks", "tpb", "stream", "sharedmem"]
+    given = syntax.bind(old, parameters) or {}
+    if "tpb" not in given or c.constant(given["tpb"]) == 0:
+        return _method(c, old, new, parameters, "self.forall(ntasks, stream=stream, shared_bytes=sharedmem)")
+    rest = ", stream" if "stream" in given else ", None" if "sharedmem" in given else ""
+    rest += ", sharedmem" if "sharedmem" in given else ""
+    return _method(c, old, new, parameters, f"self[(ntasks + tpb - 1) // tpb, tpb{rest}]")
+
+
+def _reduction(c: Context, old: cst.Call, new: cst.Call) -> Any:
+    if (given := c.bind(old, new, ["arr", "size", "res", "init", "stream"])) is None:
+        return None
+    source = "arr[:size]" if given["size"] else "arr"
+    start = "init" if given["init"] else "0"
+    total = f"stdlib.reduce({source}, op, init=arr.dtype.type({start}), dtype=arr.dtype)"
+    if not isinstance(given["arr"], cst.Name | cst.Attribute):
+        total = f"stdlib.reduce({source}, op, init={start})"
+    template = f"res[:1].copy_from({total})" if given["res"] else f"fc.fetch({total})"
+    return c.fill(template, op=new.func, **given)

@@ -1,0 +1,248 @@
+"""The modules of a program, and what each name in them refers to, through imports and aliases."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import libcst as cst
+from libcst import metadata
+from libcst.helpers import get_full_name_for_node
+
+from forgec.translate import tables
+
+# numba offers most names by several paths. These are the steps that tell nothing apart.
+_DETOURS = re.compile(
+    r"\.(core|cudadrv|devicearray|driver|devices|error|api|stubs|decorators|dispatcher|intrinsics|args|misc|"
+    r"special|np|numpy_support|simulator)\b"
+)
+_KNOWN = {*tables.VALUES, *tables.CALLS, *tables.SPECIAL, *(f"types.{name}" for name in tables.TYPE_MAKERS)}
+_STARRED = {
+    "cuda",
+    "types",
+    "numba.jit",
+    "numba.njit",
+    "numba.prange",
+    "numba.vectorize",
+    "numba.guvectorize",
+}
+_STARRED |= {name.rsplit(".", depth)[0] for name in _KNOWN for depth in (0, 1)}
+_DEEPEST = 12
+
+
+class Problem(NamedTuple):
+    """Something that a person has to translate."""
+
+    file: Path
+    line: int
+    what: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.what}: {self.advice}"
+
+
+class Binding(NamedTuple):
+    """One way in which a variable gets its value. `node` is the target, parameter or definition."""
+
+    module: Module
+    node: Any
+
+    @property
+    def value(self) -> cst.BaseExpression | None:
+        """What a plain assignment gives it."""
+        parent = self.module.parents.get(self.node)
+        if isinstance(parent, cst.AssignTarget):
+            parent = self.module.parents[parent]
+        return parent.value if isinstance(parent, cst.Assign | cst.AnnAssign) else None
+
+
+def canonical(name: str) -> str:
+    """One spelling for each thing: `cuda.…`, `types.…`, `config.…` or `numba.…`."""
+    name = re.sub(r"\.cuda\b(?=.*\.(from_dtype|as_dtype|literal_unroll|Numba\w*Warning)$)", "", name)
+    name = _DETOURS.sub("", name).replace(".cuda.cuda", ".cuda").replace(".Reduce", ".reduce")
+    kind = re.fullmatch(r"numba(?:\.cuda)?(?:\.types)?\.(\w+)(.*)", name)
+    if kind and (kind[1] in tables.TYPES or kind[1] in tables.TYPE_MAKERS):
+        return f"types.{kind[1]}{kind[2]}"
+    return re.sub(r"^numba\.(?:cuda\.)?(?=(types|config)\b)|^numba\.(?=cuda\b)", "", name)
+
+
+def is_cuda(name: str | None) -> bool:
+    return name is not None and name.partition(".")[0] == "cuda"
+
+
+class Module:
+    def __init__(self, project: Project, path: Path, tree: cst.Module) -> None:
+        self.project, self.path, self.tree = project, path, tree
+        self._wrapper = metadata.MetadataWrapper(tree, unsafe_skip_copy=True)
+        self.parents: Any = self._wrapper.resolve(metadata.ParentNodeProvider)
+        self.scopes: Any = self._wrapper.resolve(metadata.ScopeProvider)
+        self.globals = self.scopes.get(tree) or metadata.GlobalScope()
+        self.stars: list[cst.ImportFrom] = [
+            self.parents[node] for node in self.parents if isinstance(node, cst.ImportStar)
+        ]
+
+    def nodes(self, kinds: Any) -> list[Any]:
+        return [node for node in self.parents if isinstance(node, kinds)]
+
+    def ancestors(self, node: cst.CSTNode) -> Iterator[Any]:
+        while node := self.parents.get(node):
+            yield node
+
+    def code(self, node: cst.CSTNode) -> str:
+        return self.tree.code_for_node(node)
+
+    def report(self, node: cst.CSTNode, what: str, advice: str) -> None:
+        line = self._wrapper.resolve(metadata.PositionProvider)[node].start.line
+        self.project.problems.append(Problem(self.path, line, what, advice))
+
+    def is_reference(self, node: cst.CSTNode) -> bool:
+        """Whether a name reads a variable."""
+        parent = self.parents[node]
+        fields = ("attr", "keyword", "name", "target")
+        return not any(getattr(parent, field, None) is node for field in fields)
+
+    @functools.cache  # noqa: B019
+    def name_of(self, node: cst.CSTNode) -> str | None:
+        """The canonical name of the thing of numba's that an expression is, if it is one."""
+        return next((canonical(found) for found in self.meanings(node) if isinstance(found, str)), None)
+
+    @functools.cached_property
+    def uses_numba(self) -> bool:
+        """Whether its host code uses numba for itself, as with `@njit`."""
+        for node in self.nodes(cst.Name | cst.Attribute):
+            if isinstance(self.parents[node], cst.Attribute) or not self.is_reference(node):
+                continue
+            name = self.name_of(node) or ""
+            if name.startswith("numba.") and name not in tables.CALLS and not is_setting(name):
+                if not any(isinstance(outer, cst.Import | cst.ImportFrom) for outer in self.ancestors(node)):
+                    return True
+        return False
+
+    @functools.cached_property
+    def shared_with_numba(self) -> set[str]:
+        """Its global names that such host code in other modules may read."""
+        users = [module for module in self.project.modules if module is not self and module.uses_numba]
+        mentioned = {node.value for module in users for node in module.nodes(cst.Name)}
+        is_imported = self.path.stem in mentioned or self.path.stem == "__init__"
+        return {a.name for a in self.globals.assignments} & mentioned if is_imported else set()
+
+    def meanings(self, node: cst.CSTNode, depth: int = 0) -> list[str | Module | Binding]:
+        """What a name or a dotted one may be: a name of numba's, a module, or a variable of the program."""
+        if isinstance(node, cst.Name):
+            return self.look_up(node.value, self.scopes.get(node, self.globals), depth)
+        if not isinstance(node, cst.Attribute):
+            return []
+        return [
+            found
+            for owner in self.meanings(node.value, depth)
+            for found in _member(owner, node.attr.value, depth)
+        ]
+
+    def definition(self, node: Any) -> tuple[Module, Any]:
+        """The expression behind a variable that is assigned once, and its module. Otherwise `node` itself."""
+        module = self
+        for _ in range(_DEEPEST):
+            match module.meanings(node):
+                case [Binding() as binding] if binding.value is not None:
+                    module, node = binding.module, binding.value
+                case _:
+                    break
+        return module, node
+
+    def look_up(self, name: str, scope: Any, depth: int = 0) -> list[str | Module | Binding]:
+        if depth > _DEEPEST:
+            return []
+        found: list[str | Module | Binding] = []
+        assignments = [a for a in scope[name] if isinstance(a, metadata.Assignment)]
+        for node in (assignment.node for assignment in assignments):
+            if isinstance(node, cst.Import | cst.ImportFrom):
+                for alias in node.names:  # type: ignore[union-attr]
+                    found += self.imported(node, alias, depth + 1) if bound_name(alias) == name else []
+            else:
+                found.append(Binding(self, node))
+        for star in reversed(self.stars if not assignments else []):
+            for source in self.source(star):
+                members = _member(source, name, depth + 1)
+                found += [m for m in members if not isinstance(source, str) or canonical(str(m)) in _STARRED]
+        is_local = assignments and not isinstance(assignments[0].scope, metadata.ClassScope)
+        return (is_local and self._alias(found, depth)) or found
+
+    def _alias(self, found: list[Any], depth: int) -> list[Any]:
+        """A variable that is only ever one of numba-cuda's functions or modules, or None, stands for that."""
+        values = [binding.value if isinstance(binding, Binding) else None for binding in found]
+        values = [value for value in values if not (isinstance(value, cst.Name) and value.value == "None")]
+        if len(values) != 1 or not isinstance(values[0], cst.Name | cst.Attribute):
+            return []
+        names = [name for name in self.meanings(values[0], depth + 1) if isinstance(name, str)]
+        name = canonical(names[0]) if names else ""
+        is_value = any(name == value or name.startswith(f"{value}.") for value in tables.VALUES)
+        return names if (is_cuda(name) or name in ("numba", "types")) and not is_value else []
+
+    def imported(
+        self, statement: Any, alias: cst.ImportAlias, depth: int = 0
+    ) -> list[str | Module | Binding]:
+        """What an import binds."""
+        if isinstance(statement, cst.Import):
+            return self._find(alias.evaluated_name if alias.asname else bound_name(alias), 0)
+        return [
+            found
+            for source in self.source(statement)
+            for found in _member(source, alias.evaluated_name, depth)
+        ]
+
+    def source(self, statement: cst.ImportFrom) -> list[Any]:
+        name = statement.module and get_full_name_for_node(statement.module)
+        return self._find(name or "", len(statement.relative))
+
+    def _find(self, name: str, level: int) -> list[Any]:
+        if not level and name.partition(".")[0] == "numba":
+            return [name]
+        here, parts = self.path.absolute().parents, [part for part in name.split(".") if part]
+        folders = [*here[level - 1 : level]] if level else [*here, *self.project.folders]
+        return next(filter(None, (self.project.at(folder.joinpath(*parts)) for folder in folders)), [])
+
+
+def bound_name(alias: cst.ImportAlias) -> str:
+    return alias.evaluated_alias or alias.evaluated_name.partition(".")[0]
+
+
+def _member(owner: str | Module | Binding, name: str, depth: int) -> list[Any]:
+    if isinstance(owner, str):
+        return [f"{owner}.{name}"]
+    if not isinstance(owner, Module):
+        return []
+    is_package = owner.path.name == "__init__.py"
+    inner = owner.project.at(owner.path.absolute().parent / name) if is_package else []
+    return owner.look_up(name, owner.globals, depth + 1) or inner
+
+
+class Project:
+    def __init__(self) -> None:
+        self.modules: list[Module] = []
+        self.problems: list[Problem] = []
+        self.folders: dict[Path, None] = {}  # any of which may be on the program's path
+        self._by_path: dict[Path, Module] = {}
+
+    def add(self, path: Path, tree: cst.Module) -> None:
+        self.modules.append(module := Module(self, path, tree))
+        path = path.absolute()
+        self._by_path[path.parent if path.name == "__init__.py" else path.with_suffix("")] = module
+        self.folders |= dict.fromkeys(path.parents)
+
+    def at(self, path: Path) -> list[Module]:
+        """The module or package there, if any. A folder without `__init__.py` is an empty package."""
+        if path not in self._by_path and path in self.folders:
+            self._by_path[path] = Module(self, path / "__init__.py", cst.Module([]))
+        return [self._by_path[path]] if path in self._by_path else []
+
+
+def is_setting(name: str | None) -> bool:
+    """Whether it steers numba-cuda's warnings or its driver, which makes a statement about it pointless."""
+    return bool(
+        name
+        and re.fullmatch(r"config\.(CUDA_|DISABLE_PERFORMANCE)\w+|numba\.(errors\.)?Numba\w*Warning", name)
+    )

@@ -1,0 +1,145 @@
+"""Reads a signature of `cuda.jit` for the casts that it implies."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import libcst as cst
+
+from forgec.translate import syntax, tables
+from forgec.translate.project import Module
+
+
+class Unreadable(Exception):
+    """Its arguments are what is wrong, and the advice."""
+
+
+class ArrayOf(NamedTuple):
+    element: Any
+
+
+class Signature(NamedTuple):
+    """A scalar's type is a template for its class, a tuple's a list, and any other None or `ArrayOf`."""
+
+    result: Any
+    parameters: list[Any]
+
+
+_UNKNOWN = "cannot read this signature", "convert the scalar arguments in the body, as in `n = np.int32(n)`"
+
+
+def read(module: Module, node: Any, names: list[str]) -> Signature:
+    """For a function with these parameters. Of several signatures, it keeps what they have in common."""
+    home, found = module.definition(node)
+    choices = [item.value for item in found.elements] if isinstance(found, cst.List) else [found]
+    signatures = [_Reader(module, *home.definition(choice)).signature() for choice in choices]
+    if not signatures or (names and any(len(s.parameters) != len(names) for s in signatures)):
+        raise Unreadable(*_UNKNOWN)
+    columns = list(zip(*(signature.parameters for signature in signatures), strict=False))
+    arrays = {
+        name: [t.element for t in c]
+        for name, c in zip(names, columns, strict=False)
+        if all(isinstance(t, ArrayOf) for t in c)
+    }
+
+    def common(types: Any) -> Any:
+        if all(type_ == types[0] for type_ in types):
+            return types[0]
+        return next((f"{name}.dtype.type" for name in arrays if arrays[name] == list(types)), None)
+
+    return Signature(common([s.result for s in signatures]), list(map(common, columns)))
+
+
+def is_signature(module: Module, node: Any) -> bool:
+    """Whether an expression is a signature, or a type that only a signature could use."""
+    home, node = module.definition(node)
+    if isinstance(node, cst.BaseString | cst.Tuple | cst.List):
+        return True
+    return is_compound_type(home, node) or (isinstance(node, cst.Call) and _is_type(home, node.func))
+
+
+def is_compound_type(module: Module, node: Any) -> bool:
+    """As `float32[:]` and `void(int32)` are, and the cast `float32(x)` is not."""
+    if isinstance(node, cst.Subscript):
+        return _is_type(module, node.value)
+    if not isinstance(node, cst.Call):
+        return (module.name_of(node) or "").removeprefix("types.") in tables.TYPE_MAKERS
+    if is_compound_type(module, node.func):
+        return True
+    return _is_type(module, node.func) and all(_is_type(module, arg.value) for arg in node.args)
+
+
+def _is_type(module: Module, node: Any) -> bool:
+    home, node = module.definition(node)
+    return (home.name_of(node) or "").startswith("types.") or is_compound_type(home, node)
+
+
+class _Reader:
+    def __init__(self, user: Module, home: Module, node: Any) -> None:
+        self._user, self._home, self._node = user, home, node
+        self._holes: dict[str, str] = {}  # the expressions in an f-string, by the names that stand for them
+        text = (
+            "".join(map(self._text, node.parts))
+            if isinstance(node, cst.FormattedString)
+            else syntax.literal(node)
+        )
+        self._is_text = isinstance(text, str)
+        if self._is_text:
+            try:
+                self._node = cst.parse_expression(f"({text})")
+            except cst.ParserSyntaxError:
+                raise Unreadable(*_UNKNOWN) from None
+
+    def _text(self, part: Any) -> str:
+        if isinstance(part, cst.FormattedStringText):
+            return part.value
+        self._holes[name := f"hole{len(self._holes)}"] = self._home.code(part.expression)
+        return name
+
+    def signature(self) -> Signature:
+        match self._node:
+            case cst.Call(func=result, args=args) if not any(arg.star for arg in args):
+                return Signature(self._type(result), [self._type(arg.value) for arg in args])
+            case cst.Tuple(elements=items):
+                return Signature(None, [self._type(item.value) for item in items])
+        raise Unreadable(*_UNKNOWN)
+
+    def _name(self, node: Any) -> str:
+        if self._is_text:
+            return (
+                getattr(getattr(node, "attr", node), "value", "")
+                if isinstance(node, cst.Name | cst.Attribute)
+                else ""
+            )
+        return (self._home.name_of(node) or "").removeprefix("types.")
+
+    def _type(self, written: Any) -> Any:
+        home, node = (self._home, written) if self._is_text else self._home.definition(written)
+        if home is not self._home:
+            return _Reader(self._user, home, node)._type(node)
+        name = self._name(getattr(node, "func", node))
+        match node:
+            case cst.Subscript():
+                return ArrayOf(self._type(node.value))
+            case cst.Call() if name == "CPointer":
+                raise Unreadable("kernels take no raw pointers", "pass the array itself")
+            case cst.Call(args=[item, count]) if name == "UniTuple":
+                length = syntax.literal(count.value)
+                return [self._type(item.value)] * length if isinstance(length, int) else None
+            case cst.Call(args=[cst.Arg(value=cst.Tuple(elements=items) | cst.List(elements=items))]) if (
+                name == "Tuple"
+            ):
+                return [self._type(item.value) for item in items]
+            case cst.Call(args=[element, *_]) if name == "Array":
+                return ArrayOf(self._type(element.value))
+        if name in self._holes:
+            return f"np.dtype({self._holes[name]})"
+        if name in tables.TYPE_MAKERS or "xoroshiro" in name:
+            return None
+        if node is written and name in tables.TYPES:
+            return f"np.{tables.TYPES[name]}"
+        if not self._is_text and home is self._user and isinstance(written, cst.Name | cst.Attribute):
+            return home.code(written)  # The program's own name for a type.
+        if name in tables.TYPES:
+            return f"np.{tables.TYPES[name]}"
+        raise Unreadable(*_UNKNOWN)

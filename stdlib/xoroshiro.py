@@ -1,0 +1,104 @@
+"""xoroshiro128+, with one state for each thread. For a seed, it gives the numbers that numba-cuda's does."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from forgec.intrinsics import global_idx
+from forgec.runtime.kernel import kernel
+from forgec.stdlib.array import Array
+from forgec.stdlib.creation import Where, empty, to_device
+
+STATE = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=True)
+"""The dtype of one state."""
+
+_WORD = 2**64
+# The polynomial in one step that makes 2**64 steps.
+_JUMP = 0xD86B048B86AA9922_BEAC0467EBA5FACB
+
+
+def states(count: int, seed: int, first: int = 0, device: Where = None) -> Array:
+    """An array of states that lie 2**64 steps apart. `first` skips that many of them."""
+    result = empty(count, STATE, device)
+    reseed(result, seed, first)
+    return result
+
+
+def reseed(states: Array, seed: int, first: int = 0) -> None:
+    """Fills an array as `states` does."""
+    if first < 0:
+        raise ValueError(f"the first state's number cannot be negative: {first}")
+    # A jump is linear in the state's bits, so it is a matrix, and squaring that doubles its length.
+    jump = to_device(_jump_matrix(), states.device)
+    states[:1] = to_device(np.full(1, _scramble(int(seed)), np.uint64).repeat(2).view(STATE), states.device)
+    for bit, power in zip(reversed(f"{int(first):b}"), _squares(jump), strict=False):
+        if bit == "1" and len(states):
+            _multiply.forall(1)(power, states[:1], states[:1])
+    for level, power in zip(range(max(len(states) - 1, 0).bit_length()), _squares(jump), strict=False):
+        later = states[1 << level : 2 << level]
+        _multiply.forall(len(later))(power, states, later)
+
+
+def bits(states: Any, i: Any) -> Any:
+    """In a kernel, the next uint64 of state `i`."""
+    state = states[int(i)]
+    states[int(i)] = _step(state.s0, state.s1)
+    return state.s0 + state.s1
+
+
+def uniform(states: Any, i: Any, dtype: Any = np.float64) -> Any:
+    """In a kernel, a number from 0 to 1."""
+    return ((bits(states, i) >> 11) * 2.0**-53).astype(dtype)
+
+
+def normal(states: Any, i: Any, dtype: Any = np.float64) -> Any:
+    """In a kernel, a number from the standard normal distribution. It takes two steps."""
+    radius = math.sqrt(-2 * math.log(uniform(states, i, dtype)))
+    return radius * math.cos(2 * math.pi * uniform(states, i, dtype))
+
+
+def _step(s0: Any, s1: Any) -> tuple[Any, Any]:
+    s1 = s1 ^ s0
+    return (s0 << 55 | s0 >> 9) ^ s1 ^ (s1 << 14), s1 << 36 | s1 >> 28
+
+
+def _scramble(seed: int) -> int:
+    """SplitMix64."""
+    z = (seed + 0x9E3779B97F4A7C15) % _WORD
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % _WORD
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % _WORD
+    return z ^ z >> 31
+
+
+@functools.cache
+def _jump_matrix() -> np.ndarray:
+    """Where a jump takes each of the 128 states that have one bit set."""
+    words = np.array([[1 << bit >> shift & _WORD - 1 for bit in range(128)] for shift in (0, 64)], np.uint64)
+    total = np.zeros_like(words)
+    for power in range(128):
+        if _JUMP >> power & 1:
+            total ^= words
+        words = np.array(_step(*words))
+    return np.ascontiguousarray(total.T).view(STATE)[:, 0]
+
+
+def _squares(matrix: Array) -> Any:
+    while True:
+        yield matrix
+        factor, matrix = matrix, empty(len(matrix), STATE, matrix.device)
+        _multiply.forall(len(matrix))(factor, factor, matrix)
+
+
+@kernel
+def _multiply(matrix: Any, vectors: Any, out: Any) -> None:
+    i = global_idx()
+    if i < len(out):
+        vector, s0, s1 = vectors[i], np.uint64(0), np.uint64(0)
+        for bit in range(128):
+            if (vector.s0 if bit < 64 else vector.s1) >> bit % 64 & 1:
+                s0, s1 = s0 ^ matrix[bit].s0, s1 ^ matrix[bit].s1
+        out[i] = s0, s1
