@@ -6,7 +6,7 @@ from rung08_warp_tiles import Tile
 
 import forgec as fc
 
-TILE = Tile(depth=16, thread_rows=16)
+TILE = Tile(64, 128, 16)  # the last winner on an H100
 
 
 def start_reading(A, B, Bs, start, tile):
