@@ -11,7 +11,7 @@ from forgec.frontend.builder import Builder
 from forgec.frontend.lowlevel import bounded, refuse
 from forgec.frontend.registry import macro, primitive
 from forgec.frontend.values import Item, pack, type_of
-from forgec.intrinsics.meta import integer, is_constant
+from forgec.intrinsics.meta import integer, is_constant, sizeof, typeof
 from forgec.intrinsics.position import block_size, lane_idx, thread_rank, warp_size
 from forgec.runtime.checking import is_checked
 
@@ -38,6 +38,10 @@ def synchronize_lanes(mask: Any) -> None:
 @primitive
 def match_word(word: Any, mask: Any) -> Any:
     """The lanes in `mask` that give the same uint32."""
+
+
+def match_byte(word: Any, mask: Any) -> Any:
+    return match_word(word, mask)
 
 
 @primitive
@@ -90,7 +94,7 @@ def match_any(value: Any, *, mask: Any = None) -> Any:
     """The lanes whose value has the same bits as this one's."""
     same = lanes = _lanes(mask)
     for word in _words(value):
-        same &= match_word(word, lanes)
+        same &= match_byte(word, lanes) if sizeof(typeof(value)) == 1 else match_word(word, lanes)
     return same
 
 

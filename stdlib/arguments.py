@@ -15,7 +15,7 @@ from forgec.frontend.captures import members
 from forgec.frontend.conversions import host_converter
 from forgec.runtime.views import Shape, View, contiguous_strides
 from forgec.stdlib import layout
-from forgec.stdlib.operands import Input, Uniform, alone, together
+from forgec.stdlib.operands import Grouped, Input, Uniform, alone, together
 from forgec.stdlib.placement import Counting, replace_views, views_of
 from forgec.types.composites import Composite, Type
 from forgec.types.scalars import BY_CLASS
@@ -53,6 +53,14 @@ def function(value: Any, name: str) -> Any:
     if not callable(value):
         raise TypeError(f"`{name}` must be a function, not {_describe(value)}")
     return value
+
+
+def on_elements(f: Any, name: str, operands: list[Input]) -> Any:
+    """`f` for the operands' sources. A tuple of arrays is one argument if `f` has a parameter for each operand."""
+    parameters = getattr(getattr(function(f, name), "__code__", None), "co_argcount", 0)
+    if parameters != len(operands) or all(operand.make is alone for operand in operands):
+        return f
+    return Grouped(f, tuple(each.make for each in operands), tuple(len(each.sources) for each in operands))
 
 
 def shape_of(*operands: Input | None) -> Shape:

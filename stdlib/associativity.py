@@ -13,9 +13,9 @@ from forgec.runtime.kernel import kernel
 from forgec.runtime.views import Shape
 from forgec.stdlib.accumulators import Accumulation
 from forgec.stdlib.operands import Index, Input, line, unravel
+from forgec.stdlib.operators import members_of
 from forgec.stdlib.placement import Space, ceil_divide, extents
 from forgec.stdlib.primitive import Plan
-from forgec.types.composites import Composite, Type
 from forgec.types.scalars import BFLOAT16
 
 _SAMPLES = 1024
@@ -59,16 +59,8 @@ def check_triples(
 
 
 def _numbers(value: Any) -> Any:
-    keys = _keys(typeof(value))
-    if keys is None:
-        return (value,)
-    parts = tuple(getattr(value, key) if isinstance(key, str) else value[key] for key in keys)
-    return tuple(number for part in parts for number in _numbers(part))
-
-
-@compile_time
-def _keys(type_: Type) -> Any:
-    return (type_.names or tuple(range(len(type_.members)))) if isinstance(type_, Composite) else None
+    parts = members_of(value)
+    return (value,) if parts is None else tuple(number for part in parts for number in _numbers(part))
 
 
 @compile_time

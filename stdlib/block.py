@@ -12,6 +12,7 @@ from typing import Any
 from forgec.intrinsics import (
     barrier,
     block_size,
+    is_constant,
     lane_idx,
     shared_array,
     thread_rank,
@@ -47,6 +48,12 @@ def scan_with_total(
     """What `scan` gives, and the total of `init` and all the values."""
     found = prefixes(value, op, valid)
     return found.prefix(op, exclusive, init), found.grand_total(op, init)
+
+
+def meet() -> None:
+    """A barrier, which a kernel for blocks of one thread does without."""
+    if not is_constant(block_size()):
+        barrier()
 
 
 def prefixes(value: Any, op: Any, valid: int | None) -> Prefixes:

@@ -10,7 +10,7 @@ from forgec.runtime.foreign import adopt
 from forgec.runtime.kernel import kernel
 from forgec.runtime.views import Shape, View
 from forgec.stdlib import arguments, creation, inference
-from forgec.stdlib.operands import Grouped, Index, Input, Output, alone, line, unravel
+from forgec.stdlib.operands import Index, Input, Output, Uniform, alone, line, unravel
 from forgec.stdlib.placement import Axis, Counting, Space, ceil_divide, extents, run_length, views_of
 from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.results import Results, check_writable
@@ -64,6 +64,11 @@ def plan_map(plan: Plan, x: Input, out: Output, shape: Shape, incidental: bool =
     plan.launch(map_patches, blocks, sizes.threads, *args, max_threads=sizes.threads, incidental=incidental)
 
 
+def plan_fill(plan: Plan, target: View, value: int) -> None:
+    """Prepares an array for the call's real work."""
+    plan_map(plan, Input((Uniform(value),), alone), Output((target,), alone, False), target.shape, True)
+
+
 def _crossing_axis(space: Space, axes: list[Axis], width: int) -> int | None:
     """The axis along which an input is contiguous though the output is not, if both are worth a tile."""
     for at, view in enumerate(space.views):
@@ -100,13 +105,9 @@ def map(plan: Plan, f: Any, *xs: Any, out: Any = None) -> Any:
     """
     if not xs:
         raise TypeError("map needs at least one array")
-    f, operands = arguments.function(f, "f"), [arguments.as_input(x, "xs") for x in xs]
+    operands = [arguments.as_input(x, "xs") for x in xs]
     sources = tuple(source for operand in operands for source in operand.sources)
-    if any(type(x) is tuple for x in xs) and getattr(getattr(f, "__code__", None), "co_argcount", 0) == len(
-        xs
-    ):
-        f = Grouped(f, tuple(each.make for each in operands), tuple(len(each.sources) for each in operands))
-    return _apply(plan, Input(sources, f), out, "xs")
+    return _apply(plan, Input(sources, arguments.on_elements(f, "f", operands)), out, "xs")
 
 
 @Primitive

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forgec.intrinsics import compile_time
+from forgec.intrinsics import compile_time, typeof
 from forgec.types.composites import Composite, Type
 
 
@@ -84,3 +84,14 @@ def _identity(op: Any, type_: Type) -> Any:
     return (
         None if number is None or isinstance(type_, Composite) else np.int8(number).astype(type_.strong.cls)
     )
+
+
+def members_of(value: Any) -> Any:
+    """A tuple's items or a struct's fields, as a tuple. None for a number."""
+    keys = _member_keys(typeof(value))
+    return keys and tuple(getattr(value, key) if isinstance(key, str) else value[key] for key in keys)
+
+
+@compile_time
+def _member_keys(type_: Type) -> Any:
+    return (type_.names or tuple(range(len(type_.members)))) if isinstance(type_, Composite) else None

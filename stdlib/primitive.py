@@ -140,6 +140,13 @@ class Plan:
             for kernel, grid, block, args, shared_bytes, _ in self.launches[len(self.launched) :]:
                 self.launched.append(kernel._launch((grid, block, None, shared_bytes), args, {}))
 
+    def read(self, view: View) -> Any:
+        """Runs the plan so far, and waits for one element."""
+        assert self.queue is not None
+        self.run()
+        with use_queue(self.queue):
+            return Array.of(view).item()
+
     def as_given(self, result: Any) -> Any:
         """The callers' own arrays in place of their views."""
         if isinstance(result, tuple):

@@ -58,12 +58,30 @@ class MatmulSizes(NamedTuple):
     shortest_part: int = 256  # of K, where a small result has K cut up among blocks
 
 
+class CountSizes(NamedTuple):
+    threads: int = 512
+    blocks_per_sm: int = 2
+    shared_bytes: int = 96 * 1024  # for a block's copies of the counts
+
+
+class SortSizes(NamedTuple):
+    threads: int = 256  # of a radix pass; fewer than there are digits leaves only the serial kernel
+    items: int = 16  # for each thread
+    thread_bytes: int = 128  # or fewer items, to stay within this
+    min_blocks: int = 2
+    network_length: int = 4096  # the longest row that one block sorts by itself
+    network_seats: int = 1024  # shorter rows share a block up to this many elements
+    network_threads: int = 256
+
+
 class Table(NamedTuple):
     map: MapSizes
     reduce_along: ReduceSizes  # for rows that run along memory
     reduce_across: ReduceSizes  # for rows that lie side by side
     scan: ScanSizes
     matmul: MatmulSizes
+    count: CountSizes = CountSizes()
+    sort: SortSizes = SortSizes()
 
 
 _CPU_TILE = Tile(64, 64, 8, 4, 16)
@@ -75,6 +93,8 @@ CPU = Table(
     _SERIAL,
     ScanSizes(threads=1, strip_bytes=64, strip_depth_bytes=64, serial_strips_per_sm=0),
     MatmulSizes(_CPU_TILE, _CPU_TILE, _CPU_TILE, _CPU_TILE, shortest_part=4096),
+    CountSizes(threads=1, blocks_per_sm=1, shared_bytes=128 * 1024),
+    SortSizes(threads=1, network_length=64, network_threads=1),
 )
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(

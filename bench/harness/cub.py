@@ -20,7 +20,7 @@ def build() -> None:
         native.build("cub", newest)
 
 
-def beside(timing: Timing, name: str, x: Any, out: Any, verify: Callable[[], None]) -> Timing:
+def beside(timing: Timing, name: str, x: Any, out: Any, verify: Callable[[], None], *more: Any) -> Timing:
     """Adds the time of one function of bench/peers/cub.cu on two tensors. `verify` checks `out`."""
     import torch
 
@@ -28,7 +28,7 @@ def beside(timing: Timing, name: str, x: Any, out: Any, verify: Callable[[], Non
         library, size = native.load("cub", newest), ctypes.c_size_t()
 
         def run(temp: Any) -> None:
-            native.call(library[name], temp, ctypes.byref(size), x, out, len(x), fc.current_stream())
+            native.call(library[name], temp, ctypes.byref(size), x, out, len(x), fc.current_stream(), *more)
 
         run(None)
         temp = torch.empty(size.value, dtype=torch.uint8, device=x.device)

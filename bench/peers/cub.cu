@@ -1,7 +1,11 @@
 // CUB's device-wide primitives behind a C interface. With no `temp`, a call only reports the bytes it needs.
 
+#include <cub/device/device_histogram.cuh>
+#include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/device/device_segmented_reduce.cuh>
+#include <cub/device/device_select.cuh>
 
 #include <cstdint>
 
@@ -49,4 +53,31 @@ PRIMITIVE(scan_affine, Affine, Affine) {
 
 PRIMITIVE(scan_quaternion, Quaternion, Quaternion) {
   return cub::DeviceScan::InclusiveScan(temp, bytes, in, out, Hamilton{}, n, stream);
+}
+
+PRIMITIVE(sort_uint32, uint32_t, uint32_t) {
+  return cub::DeviceRadixSort::SortKeys(temp, bytes, in, out, n, 0, 32, stream);
+}
+
+// The values follow the keys, in both arrays.
+PRIMITIVE(sort_pairs_uint32, uint32_t, uint32_t) {
+  return cub::DeviceRadixSort::SortPairs(temp, bytes, in, out, in + n / 2, out + n / 2, n / 2, 0, 32, stream);
+}
+
+struct Positive {
+  __device__ bool operator()(float x) const { return x > 0; }
+};
+
+// The count goes after the room for n elements.
+PRIMITIVE(select_positive, float, float) {
+  return cub::DeviceSelect::If(temp, bytes, in, out, reinterpret_cast<int*>(out + n), n, Positive{}, stream);
+}
+
+PRIMITIVE(bincount_uint8, uint8_t, int) {
+  return cub::DeviceHistogram::HistogramEven(temp, bytes, in, out, 257, 0, 256, n, stream);
+}
+
+EXPORT segmented_sum(void* temp, size_t& bytes, const float* in, float* out, int n, cudaStream_t stream,
+                     const int* offsets, int segments) {
+  return cub::DeviceSegmentedReduce::Sum(temp, bytes, in, out, segments, offsets, offsets + 1, stream);
 }

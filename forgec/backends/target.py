@@ -110,8 +110,9 @@ class Target:
     @functools.cached_property
     def _toolchain(self) -> tuple[str | bytes, ...]:
         """The machine, and the source that drives LLVM, which a checkout changes without a new version."""
-        modules = llvm, sys.modules[__name__], sys.modules[type(self).__module__]
-        sources = (Path(str(module.__file__)).read_bytes() for module in modules)
+        backend = Path(str(sys.modules[type(self).__module__].__file__)).parent
+        files = Path(llvm.__file__), Path(__file__), *sorted(backend.glob("*.py"))
+        sources = (file.read_bytes() for file in files)
         return self.name, self.triple, self.processor, self.features, *sources
 
     def emit(self, module: Any) -> bytes:

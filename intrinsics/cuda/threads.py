@@ -12,6 +12,15 @@ from forgec.intrinsics import bits, ordering, position, reports, warp
 
 _NAMES = ("thread_idx", "block_idx", "block_dim", "grid_dim")
 _REGISTERS = ("tid", "ctaid", "ntid", "nctaid")
+_VOTE_ON_EACH_BIT = (
+    "{ .reg .pred set; .reg .b32 votes, same; mov.b32 same, $2;\n"
+    + "".join(
+        f"and.b32 votes, $1, {1 << bit}; setp.ne.u32 set, votes, 0; vote.sync.ballot.b32 votes, set, $2; "
+        "@!set not.b32 votes, votes; and.b32 same, same, votes;\n"
+        for bit in range(8)
+    )
+    + "mov.b32 $0, same; }"
+)
 
 
 @override(position.read_position, "cuda")
@@ -64,6 +73,12 @@ def _synchronize_lanes(mask: Any) -> None:
 @override(warp.match_word, "cuda")
 def _match_word(word: Any, mask: Any) -> Any:
     return llvm("llvm.nvvm.match.any.sync.i32", np.uint32, mask, word)
+
+
+@override(warp.match_byte, "cuda")
+def _match_byte(word: Any, mask: Any) -> Any:
+    """The instruction takes a turn for each distinct value, so eight votes are faster."""
+    return assembly(_VOTE_ON_EACH_BIT, "=r,r,r", np.uint32, word, mask)
 
 
 @override(warp.active_mask, "cuda")

@@ -11,7 +11,6 @@ import numpy as np
 
 from forgec.intrinsics import (
     atomic_add,
-    barrier,
     barrier_any,
     block_idx,
     block_size,
@@ -22,7 +21,7 @@ from forgec.intrinsics import (
     typeof,
 )
 from forgec.runtime.views import contiguous_strides
-from forgec.stdlib import tagged
+from forgec.stdlib import block, tagged
 from forgec.stdlib.primitive import Plan
 from forgec.types.composites import Type
 from forgec.types.dtypes import to_dtype
@@ -43,7 +42,7 @@ class Polled(NamedTuple):
         return block_idx(1) == grid_dim(1) - 1
 
     def collect(self, strip: int, blocks: Any, type_: Any) -> Any:
-        slots = tuple(self._slot(strip, block, type_) for block in blocks)
+        slots = tuple(self._slot(strip, part, type_) for part in blocks)
         while True:
             fetched = tuple(tagged.fetch(self.words, slot, type_) for slot in slots)
             if sum(tagged.tag_of(each) != _SENT for each in fetched) == 0:
@@ -53,8 +52,8 @@ class Polled(NamedTuple):
             tagged.clear(self.words, slot, type_)
         return tuple(tagged.value_of(each, type_) for each in fetched)
 
-    def _slot(self, strip: int, block: int, type_: Any) -> int:
-        return (strip * grid_dim(1) + block) * tagged.word_count(type_)
+    def _slot(self, strip: int, part: int, type_: Any) -> int:
+        return (strip * grid_dim(1) + part) * tagged.word_count(type_)
 
 
 class Counted(NamedTuple):
@@ -69,8 +68,7 @@ class Counted(NamedTuple):
         alone, last = is_constant(block_size()), False
         if writes:
             self.totals[block_idx(1), strip] = total
-        if not alone:
-            barrier()
+        block.meet()
         if thread_rank() == 0:
             last = atomic_add(self.arrivals, block_idx(0), 1, order="acq_rel") == grid_dim(1) - 1
             if last:
@@ -78,7 +76,7 @@ class Counted(NamedTuple):
         return last if alone else barrier_any(last)
 
     def collect(self, strip: int, blocks: Any, type_: Any) -> Any:
-        return tuple(self.totals[block, strip] for block in blocks)
+        return tuple(self.totals[part, strip] for part in blocks)
 
 
 def plan_split(

@@ -1,0 +1,222 @@
+"""`bincount` and `histogram`, on a kernel that radix sort shares."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.intrinsics import (
+    atomic_add,
+    block_dim,
+    block_idx,
+    dynamic_shared,
+    is_constant,
+    thread_idx,
+    typeof,
+)
+from forgec.runtime.kernel import kernel
+from forgec.runtime.views import Shape, View
+from forgec.stdlib import arguments, block, layout, statistics
+from forgec.stdlib.elementwise import plan_fill, plan_map
+from forgec.stdlib.operands import Index, Input, Output, alone, line, unravel
+from forgec.stdlib.placement import Space, ceil_divide, extents, floor_power_of_two, run_length, views_of
+from forgec.stdlib.primitive import Plan, Primitive
+from forgec.stdlib.searching import Bisection
+from forgec.types.composites import Const
+from forgec.types.promotion import promote
+
+_LOADS = 2
+# A block's own counts are 32 bits wide.
+_MOST_PER_BLOCK = 2**31
+
+
+class Rows(NamedTuple):
+    """The elements to count. `x` gives a tuple of bins for each, and a bin out of range is ignored."""
+
+    x: Input
+    kept: Index
+    folded: Index
+    length: Any
+    blocks: Any  # for each row
+
+
+@kernel
+def count_bins(rows: Rows, counts: Any, width: Const[int], copies: Const[int]) -> None:
+    """A block counts in shared memory if there is room. Lanes use different copies, and so different banks."""
+    (row, part), bins, thread = divmod(block_idx(), rows.blocks), counts.shape[1], thread_idx()
+
+    def count_globally(at: Any) -> None:
+        if at < bins:
+            atomic_add(counts, (row, at), 1)
+
+    if not copies:
+        return _visit(rows, row, part, width, count_globally)
+    # A spare bin takes what is out of range, which saves a branch.
+    own, is_alone = dynamic_shared(np.uint32, (bins + 1, copies)), is_constant(block_dim())
+
+    def count(at: Any) -> None:
+        if is_alone:
+            own[min(at, bins), 0] += 1
+        else:
+            atomic_add(own, (np.uint32(min(at, bins)), thread % copies), 1, scope="block")
+
+    for at in range(thread, own.size, block_dim()):
+        own[at // copies, at % copies] = 0
+    block.meet()
+    _visit(rows, row, part, width, count)
+    block.meet()
+    for at in range(thread, bins, block_dim()):
+        if total := sum(own[at, (copy + thread) % copies] for copy in range(copies)):
+            atomic_add(counts, (row, at), total)
+
+
+def _visit(rows: Rows, row: int, part: int, width: int, count: Any) -> None:
+    origin, vectors, threads = unravel(row, rows.kept), rows.length // width, block_dim()
+
+    def read(position: int, depth: int) -> Any:
+        index = origin + unravel(position, rows.folded)
+        return rows.x.elements(index, line(len(index), depth))
+
+    def tally(elements: Any) -> None:
+        for element in elements:
+            for at in rows.x.make(*element):
+                count(np.uint64(at))
+
+    share = (vectors + rows.blocks - 1) // rows.blocks
+    vector, end = part * share + thread_idx(), min((part + 1) * share, vectors)
+    while vector + (_LOADS - 1) * threads < end:
+        tally(tuple(each for k in range(_LOADS) for each in read((vector + k * threads) * width, width)))
+        vector += _LOADS * threads
+    while vector < end:
+        for step in range(width):
+            tally(read(vector * width + step, 1))
+        vector += threads
+    if part == 0:
+        for position in range(vectors * width + thread_idx(), rows.length, threads):
+            tally(read(position, 1))
+
+
+def plan_counts(
+    plan: Plan, x: Input, shape: Shape, row_axes: int, counts: View, incidental: bool = False
+) -> None:
+    """Adds to `counts`, which has a row for each index of the first `row_axes` axes."""
+    if 0 in shape or 0 in counts.shape:
+        return
+    space, sizes = Space(shape, x), plan.table.count
+    kept = space.merged(space.axes[:row_axes])
+    folded = space.by_stride(space.axes[row_axes:], space.largest(len(space.views)))
+    (rows, bins), length, width = counts.shape, math.prod(extents(folded)), run_length(views_of(x))
+    width = math.gcd(width, folded[-1].length) if len(folded) > 1 else width
+    (x,) = space.place(kept + folded, line(len(kept + folded), width))
+    room = min(sizes.shared_bytes, plan.target.limits.shared_bytes) // (4 * (bins + 1))
+    copies = min(floor_power_of_two(room), plan.target.warp_size, sizes.threads) if room else 0
+    # A block should count more elements than it has counts to clear and to add up.
+    worthwhile = ceil_divide(length, max(bins * copies, sizes.threads * width * _LOADS))
+    blocks = max(
+        min(plan.sm_count * sizes.blocks_per_sm // rows, worthwhile), ceil_divide(length, _MOST_PER_BLOCK)
+    )
+    args = Rows(x, extents(kept), extents(folded), length, blocks), counts, width, copies
+    plan.launch(
+        count_bins,
+        rows * blocks,
+        sizes.threads,
+        *args,
+        max_threads=sizes.threads,
+        shared_bytes=4 * (bins + 1) * copies,
+        incidental=incidental,
+    )
+
+
+def _count(plan: Plan, x: View, bin_of: Any, bins: int) -> View:
+    counts = plan.result((bins,), np.dtype(np.int64))
+    plan_fill(plan, counts, 0)
+    plan_counts(plan, Input((x,), bin_of), x.shape, 0, layout.expand(counts, [0]))
+    return counts
+
+
+@Primitive
+def bincount(plan: Plan, x: Any, length: int) -> Any:
+    """How often each of `range(length)` occurs in an array of integers, as int64. Other values are ignored."""
+    if not isinstance(x, View) or x.dtype.kind not in "biu":
+        raise TypeError("`x` must be an array of integers")
+    if operator.index(length) < 0:
+        raise ValueError(f"`length` cannot be negative: {length}")
+    return _count(plan, x, _itself, operator.index(length))
+
+
+def _itself(key: Any) -> Any:
+    return (int(key),)
+
+
+class _Edge(NamedTuple):
+    """`np.linspace`, which does not fuse its multiply and add."""
+
+    low: Any
+    high: Any
+    bins: Any
+
+    def __call__(self, at: Any) -> Any:
+        offset = int(at) * ((self.high - self.low) / self.bins)
+        return self.high if at == self.bins else offset + self.low
+
+
+class _EvenBin(NamedTuple):
+    edges: Any
+    low: Any
+    scale: Any
+
+    def __call__(self, element: Any) -> Any:
+        edges, value = self.edges, typeof(self.edges[0])(element)
+        if not edges[0] <= value <= edges[-1]:
+            return (-1,)
+        # The estimate may be off by rounding, and the edges have the last word.
+        at = min(max(int((value - self.low) * self.scale), 0), len(edges) - 2)
+        while at > 0 and value < edges[at]:
+            at -= 1
+        while at < len(edges) - 2 and value >= edges[at + 1]:
+            at += 1
+        return (at,)
+
+
+class _AnyBin(NamedTuple):
+    search: Bisection
+
+    def __call__(self, element: Any) -> Any:
+        edges = self.search.array
+        return (len(edges) - 2 if element == edges[-1] else self.search(element) - 1,)
+
+
+@Primitive
+def histogram(plan: Plan, x: Any, bins: Any = 10, range: Any = None) -> Any:
+    """As `np.histogram`: `(counts, edges)`. `bins` is a number, or an array of edges that increase.
+
+    Without a `range`, the call waits for the least and the greatest element.
+    """
+    if not isinstance(x, View) or x.dtype.kind == "c" or x.dtype.names:
+        raise TypeError("`x` must be an array of real numbers")
+    element: Any = x.array_type.element
+    if isinstance(bins, View):
+        if len(bins.shape) != 1 or bins.shape[0] < 2:
+            raise ValueError(f"`bins` must be a number, or two or more edges, and not of shape {bins.shape}")
+        search = Bisection(bins, promote(element, bins.array_type.element), True)
+        return _count(plan, x, _AnyBin(search), bins.shape[0] - 1), bins
+    if (bins := operator.index(bins)) < 1:
+        raise ValueError(f"`bins` must be positive, not {bins}")
+    ends = _range_of(plan, x) if range is None else range
+    low, high = (end if isinstance(end, np.floating) else float(end) for end in ends)
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"the range must be finite and in order, not ({low}, {high})")
+    low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
+    edges = plan.result((bins + 1,), np.result_type(low, high, x.dtype))
+    positions = arguments.as_input(arguments.indices(bins + 1), "bins", _Edge(low, high, bins))
+    plan_map(plan, positions, Output((edges,), alone, False), edges.shape, incidental=True)
+    return _count(plan, x, _EvenBin(edges, float(low), bins / (float(high) - float(low))), bins), edges
+
+
+def _range_of(plan: Plan, x: View) -> Any:
+    if 0 in x.shape or plan.queue is None:
+        return 0, 1
+    return [x.dtype.type(plan.read(end.planner(plan, x))) for end in (statistics.min, statistics.max)]

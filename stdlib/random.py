@@ -1,0 +1,183 @@
+"""Random numbers from Philox4x32-10, a generator with no state but a counter.
+
+`uniform(seed, counter)` and its kin work inside kernels: the value depends on those two numbers alone, so not
+on the device or the launch's shape. `Generator` fills arrays from the same streams.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.backends.device import Device
+from forgec.backends.registry import find_device
+from forgec.intrinsics import mul_hi, sizeof, static_assert, typeof, unroll, zero_of
+from forgec.stdlib import creation, elementwise
+from forgec.stdlib.array import Array
+from forgec.stdlib.operands import Index, Input, Output, Uniform, alone
+from forgec.stdlib.primitive import Plan, Primitive
+from forgec.stdlib.sorting.planning import argsort
+from forgec.types.dtypes import dtype as to_dtype
+
+__all__ = ["Generator", "exponential", "integers", "normal", "philox", "uniform"]
+
+_ROUNDS = 10
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+
+
+def philox(counter: Any, key: Any) -> Any:
+    """Four random uint32s, from a tuple of four and a tuple of two."""
+    (a, b, c, d), (first, second) = (tuple(np.uint32(word) for word in words) for words in (counter, key))
+    for _ in unroll(range(_ROUNDS)):
+        left, right = np.uint64(a) * _MULTIPLIERS[0], np.uint64(c) * _MULTIPLIERS[1]
+        a, c = np.uint32(right >> 32) ^ b ^ first, np.uint32(left >> 32) ^ d ^ second
+        b, d = np.uint32(right), np.uint32(left)
+        first, second = first + _KEY_STEPS[0], second + _KEY_STEPS[1]
+    return a, b, c, d
+
+
+def uniform(seed: Any, counter: Any, dtype: Any = np.float32) -> Any:
+    """A float32 or float64 from 0 up to, but not including, 1."""
+    type_, counter = typeof(zero_of(dtype)), np.uint64(counter)
+    static_assert(isinstance(type_(0), np.float32 | np.float64), "`dtype` must be float32 or float64")
+    if sizeof(type_) == 4:
+        return type_(_words(seed, counter // 4, 0)[counter % 4] >> 8) * 2.0**-24
+    return type_(_halves(_words(seed, counter // 2, 1))[counter % 2] >> 11) * 2.0**-53
+
+
+def normal(seed: Any, counter: Any, dtype: Any = np.float32) -> Any:
+    """A standard normal number, by Box and Muller's method from the uniforms of an even and an odd counter."""
+    even = np.uint64(counter) // 2 * 2
+    radius, angle = math.sqrt(2 * exponential(seed, even, dtype)), math.tau * uniform(seed, even + 1, dtype)
+    return radius * (math.cos(angle) if np.uint64(counter) == even else math.sin(angle))
+
+
+def exponential(seed: Any, counter: Any, dtype: Any = np.float32) -> Any:
+    """An exponential number with mean 1, made from the uniform of the same counter."""
+    return -math.log1p(-uniform(seed, counter, dtype))
+
+
+def integers(seed: Any, counter: Any, low: Any, high: Any) -> Any:
+    """An integer from `low` up to, but not including, `high`. It scales 128 bits, so no bias shows."""
+    (lower, upper), span = _halves(_words(seed, np.uint64(counter), 2)), _wrapped(high) - _wrapped(low)
+    carry = upper * span + mul_hi(lower, span) < upper * span
+    # A span of 0 has wrapped, and stands for every 64-bit number.
+    return typeof(low)(_wrapped(low) + (mul_hi(upper, span) + carry if span else upper))
+
+
+def _words(seed: Any, block: Any, stream: int) -> Any:
+    seed = _wrapped(seed)
+    return philox((block, block >> 32, stream, 0), (seed, seed >> 32))
+
+
+def _wrapped(number: Any) -> Any:
+    return np.uint64(np.int64(number)) if number < 0 else np.uint64(number)
+
+
+def _halves(words: Any) -> Any:
+    return tuple(np.uint64(words[at + 1]) << 32 | words[at] for at in (0, 2))
+
+
+class _Counters(NamedTuple):
+    """A source. The compiler sees that neighbours share their words, and makes those once."""
+
+    quads: Any
+
+    def load(self, origin: Index, patch: Index) -> Any:
+        return tuple(4 * self.quads + np.uint64(origin[0] + step) for step in range(patch[0]))
+
+
+class _Scaled(NamedTuple):
+    distribution: Any
+    shift: Any
+    scale: Any
+    type: Any
+
+    def __call__(self, seed: Any, counter: Any) -> Any:
+        # Not fused, so that every device rounds alike.
+        scaled = self.scale * self.distribution(seed, counter, self.type)
+        return self.shift + scaled
+
+
+class _Between(NamedTuple):
+    low: Any
+    high: Any
+
+    def __call__(self, seed: Any, counter: Any) -> Any:
+        return integers(seed, counter, self.low, self.high)
+
+
+@Primitive
+def _draw(plan: Plan, out: Any, distribution: Any, seed: Any, quads: Any) -> None:
+    x = Input((Uniform(seed), _Counters(quads)), distribution)
+    elementwise.plan_map(plan, x, Output((out,), alone, False), out.shape)
+
+
+class Generator:
+    """Fills arrays on a device, with NumPy's arguments. Each call goes on where the last one stopped."""
+
+    def __init__(self, seed: int, device: Device | str | None = None) -> None:
+        if not 0 <= operator.index(seed) < 2**64:
+            raise ValueError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
+        self.device = find_device(device)
+        self._seed = np.uint64(seed)
+        self._quads = 0
+        self._lock = threading.Lock()
+
+    def uniform(
+        self, low: float = 0.0, high: float = 1.0, size: Any = None, dtype: Any = np.float64
+    ) -> Array:
+        """Floats from `low` up to `high`."""
+        return self._floats(uniform, low, float(high) - float(low), size, dtype, "high - low")
+
+    def normal(
+        self, loc: float = 0.0, scale: float = 1.0, size: Any = None, dtype: Any = np.float64
+    ) -> Array:
+        """Normal floats with a mean and a standard deviation."""
+        return self._floats(normal, loc, scale, size, dtype, "scale")
+
+    def exponential(self, scale: float = 1.0, size: Any = None, dtype: Any = np.float64) -> Array:
+        """Exponential floats with a mean."""
+        return self._floats(exponential, 0.0, scale, size, dtype, "scale")
+
+    def integers(
+        self,
+        low: int,
+        high: int | None = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: bool = False,
+    ) -> Array:
+        """Integers from `low` up to, but not including, `high`; or with one bound, from 0 up to that."""
+        low, high = map(operator.index, (0, low) if high is None else (low, high))
+        high, limits = high + bool(endpoint), np.iinfo(to_dtype(dtype))
+        if not limits.min <= low < high <= limits.max + 1:
+            raise ValueError(f"the integers from {low} to {high - 1} are none, or do not fit {limits.dtype}")
+        return self._fill(_Between(np.uint64(low % 2**64), np.uint64(high % 2**64)), size, dtype)
+
+    def permutation(self, x: Any) -> Array:
+        """`arange(x)` in a random order, or for an array, a copy that is shuffled along its first axis."""
+        is_count = isinstance(x, int | np.integer)
+        order: Array = argsort(self.integers(2**64, size=x if is_count else len(x), dtype=np.uint64))
+        return order if is_count else creation.to_device(x, self.device)[order]
+
+    def _floats(
+        self, distribution: Any, shift: float, scale: float, size: Any, dtype: Any, name: str
+    ) -> Array:
+        if to_dtype(dtype) not in (np.float32, np.float64):
+            raise TypeError(f"`dtype` must be float32 or float64, not {to_dtype(dtype)}")
+        if not 0 <= float(scale) < math.inf:
+            raise ValueError(f"`{name}` must be finite and not negative, but is {scale}")
+        return self._fill(_Scaled(distribution, float(shift), float(scale), to_dtype(dtype)), size, dtype)
+
+    def _fill(self, distribution: Any, size: Any, dtype: Any) -> Array:
+        result = creation.empty(() if size is None else size, dtype, self.device)
+        with self._lock:
+            first, self._quads = self._quads, self._quads + -(-result.size // 4)
+        _draw(result.reshape(-1), distribution, self._seed, np.uint64(first))
+        return result

@@ -1,0 +1,188 @@
+"""From a call of `sort`, `argsort` or `sort_pairs` to its launches."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forgec.runtime.views import Shape, View
+from forgec.stdlib import arguments, inference, layout
+from forgec.stdlib.counting import plan_counts
+from forgec.stdlib.elementwise import plan_fill, plan_map
+from forgec.stdlib.operands import Input, Output, alone, line, together
+from forgec.stdlib.placement import Space, ceil_divide, extents, floor_power_of_two
+from forgec.stdlib.primitive import Plan, Primitive
+from forgec.stdlib.sorting import radix
+from forgec.stdlib.sorting.columns import Columns, Order
+from forgec.stdlib.sorting.keys import word_sizes
+from forgec.stdlib.sorting.network import sort_short_rows
+from forgec.types.composites import round_up, tuple_of
+from forgec.types.scalars import UINT16, sized
+
+Targets = Sequence[View | None]
+
+# Beyond this many, the counts no longer leave two bits of a 32-bit word free.
+_NARROW_LENGTH = 2**30
+_STATIC_BYTES = 4 * 1024
+
+
+@Primitive
+def sort(plan: Plan, x: Any, *, key: Any = None, descending: bool = False, axis: int | None = -1) -> Any:
+    """A sorted copy. The sort is stable, NaNs come last, and tuples and structs compare member by member."""
+    return _sort(plan, x, None, key, descending, axis)[0]
+
+
+@Primitive
+def argsort(plan: Plan, x: Any, *, key: Any = None, descending: bool = False, axis: int | None = -1) -> Any:
+    """The int64 indices along the axis that `sort` would take the elements from."""
+    shape = arguments.shape_of(arguments.as_input(x, "x"))
+    axes = arguments.as_axes(axis, len(shape))
+    positions = arguments.Indices(tuple(length if at in axes else 1 for at, length in enumerate(shape)))
+    return _sort(plan, x, positions, key, descending, axis, keeps_keys=False)[1]
+
+
+@Primitive
+def sort_pairs(
+    plan: Plan, keys: Any, values: Any, *, key: Any = None, descending: bool = False, axis: int | None = -1
+) -> Any:
+    """New `(keys, values)`, both in the order that `sort` gives the keys."""
+    shapes = [arguments.shape_of(arguments.as_input(*each)) for each in ((keys, "keys"), (values, "values"))]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"`keys` has shape {shapes[0]}, but `values` has shape {shapes[1]}")
+    return _sort(plan, keys, values, key, descending, axis)
+
+
+def _sort(
+    plan: Plan, keys: Any, values: Any, key: Any, descending: bool, axis: Any, keeps_keys: bool = True
+) -> tuple[Any, Any]:
+    operand = arguments.as_input(keys, "x")
+    shape, count = arguments.shape_of(operand), len(operand.sources)
+    axes = arguments.as_axes(axis if axis is None else operator.index(axis), len(shape))
+    make = operand.make if key is None else arguments.on_elements(key, "key", [operand])
+    sources = operand.sources + (() if values is None else arguments.as_input(values, "values").sources)
+    if not all(isinstance(source, View) for source in sources):
+        raise TypeError("only arrays can be sorted")
+    words = word_sizes(inference.element_of(plan.target, Input(operand.sources, make)))
+    sources = [layout.broadcast(source, shape) for source in sources]
+    result_shape = (math.prod(shape),) if axis is None else shape
+    wanted = [keeps_keys or at >= count for at in range(len(sources))]
+    results = [
+        plan.result(result_shape, s.dtype) if w else None for s, w in zip(sources, wanted, strict=True)
+    ]
+    if 0 not in shape:
+        rows, targets = (
+            [None if each is None else _as_rows(plan, each, axis, axes) for each in part]
+            for part in (sources, results)
+        )
+        _launch(plan, rows, targets, Order(make, count, bool(descending)), words)
+    first, second = results[:count], results[count:]
+    return tuple(first) if type(keys) is tuple else first[0], tuple(second) if type(values) is tuple else [
+        *second,
+        None,
+    ][0]
+
+
+def _as_rows(plan: Plan, view: View, axis: Any, axes: Shape) -> View:
+    """With the sorted axis last."""
+    if axis is not None:
+        return layout.transpose(view, [*(at for at in range(len(view.shape)) if at not in axes), *axes])
+    flat = layout.reshape(view, (math.prod(view.shape),))
+    if flat is None:
+        flat = plan.temporary(view.shape, view.dtype)
+        plan_map(plan, Input((view,), alone), Output((flat,), alone, False), view.shape, incidental=True)
+    return flat.window((math.prod(view.shape),), flat.strides[-1:])
+
+
+def _launch(plan: Plan, sources: list[View], targets: Targets, order: Order, words: list[int]) -> None:
+    *rows, length = sources[0].shape
+    sizes, bits = plan.table.sort, (length - 1).bit_length()
+    seat = tuple_of([tuple_of([sized("u", size) for size in words]), UINT16])
+    most_seats = min(sizes.network_length, floor_power_of_two(plan.target.limits.shared_bytes // seat.size))
+    if length > most_seats:
+        return _launch_radix(plan, sources, targets, order, words)
+    seats, count = max(1 << bits, min(sizes.network_seats, most_seats)), math.prod(rows)
+    threads, args = sizes.network_threads, (_columns(sources, targets), order, count, bits, seats, seat)
+    blocks = ceil_divide(count, seats >> bits)
+    plan.launch(sort_short_rows, blocks, threads, *args, max_threads=threads, shared_bytes=seats * seat.size)
+
+
+def _launch_radix(plan: Plan, sources: list[View], targets: Targets, order: Order, words: list[int]) -> None:
+    shape, passes = (
+        sources[0].shape,
+        [(at, 8 * n) for at, size in enumerate(words) for n in range(size)[::-1]][::-1],
+    )
+    rows, tile = math.prod(shape[:-1]), _tile(plan, sources)
+    tiles = 0 if tile is None else ceil_divide(shape[-1], tile.threads * tile.items)
+    word = np.dtype(np.uint32 if shape[-1] < _NARROW_LENGTH else np.uint64)
+    table = plan.temporary((rows * (len(passes) + tiles), radix.DIGITS), word)
+    counts, ledger = table[: rows * len(passes)].reshape(rows, -1), table[rows * len(passes) :]
+    plan_fill(plan, table, 0)
+    plan_counts(
+        plan,
+        Input(tuple(sources[: order.columns]), radix.Digits(order)),
+        shape,
+        len(shape) - 1,
+        counts,
+        incidental=True,
+    )
+    # Passes go back and forth, and the last one ends in the results.
+    others = [plan.temporary(shape, source.dtype) if len(passes) > 1 else None for source in sources]
+    mains = [
+        plan.temporary(shape, s.dtype) if t is None and len(passes) > 2 else t
+        for s, t in zip(sources, targets, strict=True)
+    ]
+    for number, (at, shift) in enumerate(passes):
+        left = len(passes) - 1 - number
+        sinks: Any = others if left % 2 else mains if left else targets
+        share = counts[:, number * radix.DIGITS : (number + 1) * radix.DIGITS]
+        args = _columns(sources, sinks), radix.Digit(order, at, shift), share
+        if tile is None:
+            plan.launch(radix.sweep_serially, rows, 1, *args, max_threads=1)
+        else:
+            _launch_sweep(plan, (*args, radix.Ledger(ledger, tiles, 2 * number % 4), tile), rows * tiles)
+        sources = sinks
+
+
+def _launch_sweep(plan: Plan, args: tuple[Any, ...], blocks: int) -> None:
+    tile: radix.Layout = args[-1]
+    type_, offset = tile.columns[-1]
+    # Where a block must not wait for another, a first launch publishes what the second looks back for.
+    for only_count in (False,) if plan.target.forward_progress else (True, False):
+        plan.launch(
+            radix.sweep,
+            blocks,
+            tile.threads,
+            *args,
+            only_count,
+            max_threads=tile.threads,
+            min_blocks=plan.table.sort.min_blocks,
+            shared_bytes=offset + tile.threads * tile.items * type_.size,
+        )
+
+
+def _tile(plan: Plan, sources: list[View]) -> radix.Layout | None:
+    """None if the device works serially, or the elements are too large."""
+    sizes, types = plan.table.sort, [source.array_type.element for source in sources]
+    element_bytes, tallies = (
+        sum(type_.size for type_ in types),
+        4 * radix.DIGITS * sizes.threads // plan.target.warp_size,
+    )
+    room = (plan.target.limits.shared_bytes - tallies - _STATIC_BYTES) // (sizes.threads * element_bytes)
+    items = min(sizes.items, max(sizes.thread_bytes // element_bytes, 1), room)
+    if sizes.threads < radix.DIGITS or items < 1:
+        return None
+    offsets = itertools.accumulate((round_up(sizes.threads * items * t.size, 16) for t in types), initial=0)
+    return radix.Layout(sizes.threads, items, tuple(zip(types, offsets, strict=False)))
+
+
+def _columns(sources: Sequence[View], targets: Targets) -> Columns:
+    shape = sources[0].shape
+    space = Space(shape, Input(tuple(sources), together), Input(tuple(targets), together))
+    rows = space.merged(space.axes[:-1])
+    placed = space.place([*rows, space.axes[-1]], line(len(rows) + 1, 1))
+    return Columns(placed[0].sources, placed[1].sources, extents(rows), shape[-1])

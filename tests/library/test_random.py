@@ -1,0 +1,99 @@
+"""`stdlib.random`."""
+
+import numpy as np
+import pytest
+from folding import same
+from scipy import stats
+from support import run
+
+import forgec as fc
+from forgec.stdlib import random
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        # The known answers of Random123: a counter, a key and the result.
+        "0 0 0 0  0 0  6627e8d5 e169c58d bc57ac4c 9b00dbd8",
+        "ffffffff ffffffff ffffffff ffffffff  ffffffff ffffffff  408f276d 41c83b0e a20bc7c6 6d5451fd",
+        "243f6a88 85a308d3 13198a2e 03707344  a4093822 299f31d0  d16cfe09 94fdcceb 5001e420 24126ea1",
+    ],
+)
+def test_philox_gives_the_published_answers(device, words):
+    @fc.kernel
+    def encrypt(x, out):
+        fc.vstore(out, 0, random.philox(fc.vload(x, 0, 4), fc.vload(x, 4, 2)))
+
+    x, out = np.uint32([int(word, 16) for word in words.split()]), np.zeros(4, np.uint32)
+    run(encrypt, x, out)
+    same(out, x[6:])
+
+
+@fc.kernel
+def draw(seed, floats, whole):
+    i = fc.global_idx()
+    floats[i], whole[i] = random.uniform(seed, i), random.integers(seed, i, -5, 10**12)
+
+
+@pytest.mark.parametrize("block", [1, 120])
+def test_kernels_and_generators_agree_on_every_device(device, block):
+    floats, whole = np.zeros(840, np.float32), np.zeros(840, int)
+    run(draw, 7, floats, whole, grid=840 // block, block=block)
+    for place in (device, "cpu"):
+        same(random.Generator(7, place).uniform(size=840, dtype=np.float32), floats)
+        same(random.Generator(7, place).integers(-5, 10**12, (8, 105)), whole.reshape(8, 105))
+
+
+def test_a_generator_goes_on_and_seeds_differ(device):
+    generator = random.Generator(2**64 - 1)
+    draws = [generator.uniform(size=5).numpy() for _ in range(30)] + [
+        random.Generator(0).uniform(size=5).numpy()
+    ]
+    assert len(np.unique(draws)) == 155 and generator.normal().shape == ()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "name, args, expected",
+    [
+        ("uniform", (-1, 3), stats.uniform(-1, 4)),
+        ("normal", (2, 3), stats.norm(2, 3)),
+        ("exponential", (4,), stats.expon(0, 4)),
+    ],
+)
+def test_floats_fit_their_distributions(device, name, args, expected, dtype):
+    x = getattr(random.Generator(1), name)(*args, size=200_001, dtype=dtype).numpy()
+    assert x.dtype == dtype and stats.kstest(x, expected.cdf).pvalue > 0.01
+    assert stats.pearsonr(x[:-1], x[1:]).pvalue > 0.01
+
+
+def test_integers_are_even_over_any_span(device):
+    generator = random.Generator(2)
+    assert (
+        stats.chisquare(np.bincount(generator.integers(7, size=70_000, dtype=np.uint8).numpy())).pvalue > 0.01
+    )
+    wide = generator.integers(3 * 2**62, size=60_000, dtype=np.uint64).numpy()
+    assert stats.chisquare(np.bincount((wide % 3).astype(int))).pvalue > 0.01
+    assert set(generator.integers(-128, 127, 9000, np.int8, endpoint=True).numpy()) == set(range(-128, 128))
+
+
+def test_permutations_are_even(device):
+    generator = random.Generator(3)
+    same(np.sort(generator.permutation(5000).numpy()), np.arange(5000))
+    _, counts = np.unique([generator.permutation(3).numpy() for _ in range(300)], axis=0, return_counts=True)
+    assert len(counts) == 6 and stats.chisquare(counts).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda: random.Generator(-1), "the seed must be"),
+        (lambda: random.Generator(0).integers(5, 5), "are none"),
+        (lambda: random.Generator(0).integers(300, dtype=np.uint8), "do not fit uint8"),
+        (lambda: random.Generator(0).normal(scale=-1), "`scale` must be finite and not negative"),
+        (lambda: random.Generator(0).uniform(dtype=int), "float32 or float64"),
+    ],
+)
+def test_bad_calls(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()

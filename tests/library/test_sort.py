@@ -1,0 +1,122 @@
+"""`sort`, `argsort`, `sort_pairs` and `searchsorted`."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+import pytest
+from folding import H100, around, like, matrices, same
+from support import ARCHITECTURES, assemble
+
+import forgec as fc
+from forgec import stdlib
+from forgec.stdlib import tuning
+
+RNG = np.random.default_rng(10)
+
+
+def stable(x, axis=-1):
+    return np.argsort(x, axis, kind="stable")
+
+
+def test_every_length(sizes):
+    x = RNG.integers(0, 2**32, 9000, np.uint32)
+    for n in [0, *around(1, 4, 64, 128, 512, 4096, 8192)]:
+        same(stdlib.sort(fc.to_device(x[:n])), np.sort(x[:n]))
+
+
+def test_every_kind_of_input_keeps_its_ties_in_order(sizes):
+    rising = np.arange(-2500, 2600, dtype=np.int16)
+    for x in (rising, rising[::-1], 0 * rising - 1, RNG.choice(rising[::900], len(rising))):
+        for n in (100, len(x)):
+            same(stdlib.argsort(fc.to_device(x[:n])), stable(x[:n]))
+
+
+def test_the_h100s_sizes_run_on_every_device(device):
+    x = RNG.integers(0, 2**16, 40_001, np.uint16)
+    with tuning.use(H100):
+        same(stdlib.argsort(fc.to_device(x)), stable(x))
+
+
+RARER = [pytest.param(t, marks=pytest.mark.full) for t in (np.float16, ml_dtypes.bfloat16, np.float64)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *RARER])
+@pytest.mark.parametrize("descending", [False, True])
+def test_nans_come_last_and_the_zeros_are_equal(sizes, dtype, descending):
+    values = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1.5, -1.5, 1e-7, -1e-7]).astype(dtype)
+    for x in (RNG.choice(values, 60), RNG.choice(values, 4200)):
+        expected = x[stable(x.astype(float) * (-1 if descending else 1))]
+        assert stdlib.sort(fc.to_device(x), descending=descending).numpy().tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "c8"])
+def test_other_types_sort_as_in_numpy(device, dtype):
+    parts = RNG.choice([-2, -1, 0, 1, 2, np.nan] if dtype == "c8" else [-99, -1, 0, 1, 99], (4200, 2))
+    x = parts.astype("f4").view(dtype)[:, 0] if dtype == "c8" else parts[:, 0].astype(dtype)
+    same(stdlib.argsort(fc.to_device(x)), stable(x))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, None])
+def test_any_axis_of_a_view(sizes, axis):
+    x = RNG.integers(0, 50, (3, 600, 11), np.uint8).transpose(2, 1, 0)[::-1]
+    same(stdlib.argsort(like(x), axis=axis), stable(x, axis))
+
+
+def test_a_key_may_be_a_tuple_and_values_structs(sizes):
+    x, values = RNG.integers(0, 200, 4500, np.uint8), matrices(4500)
+    order = np.lexsort((x // 50, -(x % 3).astype(int)))
+    keys, moved = stdlib.sort_pairs(*map(fc.to_device, (x, values)), key=lambda v: (-np.int8(v % 3), v // 50))
+    same((keys, moved), (x[order], values[order]))
+
+
+def test_a_tuple_of_arrays_sorts_by_each_in_turn(device):
+    a, b = RNG.integers(0, 4, (2, 50), np.int8)
+    order = np.lexsort((b, a))
+    same(stdlib.sort((fc.to_device(a), fc.to_device(b))), (a[order], b[order]))
+
+
+def test_it_runs_clean_under_checked_mode(sizes):
+    x = RNG.integers(0, 2**16, 4300, np.uint16)
+    with fc.checked():
+        for part in (x, x.reshape(-1, 10)):
+            same(stdlib.argsort(fc.to_device(part)), stable(part))
+
+
+@dataclasses.dataclass(frozen=True)
+class Unordered:
+    x: np.float32
+
+
+def test_bad_calls(device):
+    with pytest.raises(TypeError, match="Unordered cannot be ordered"):
+        stdlib.sort(fc.empty(4, Unordered))
+    with pytest.raises(ValueError, match=r"`keys` has shape \(4,\), but `values` has shape \(5,\)"):
+        stdlib.sort_pairs(fc.ones(4), fc.ones(5))
+    with pytest.raises(ValueError, match="axis 1 is out of bounds"):
+        stdlib.argsort(fc.ones(4), axis=1)
+    with pytest.raises(ValueError, match="'left' or 'right'"):
+        stdlib.searchsorted(fc.ones(4), 1, "middle")
+
+
+@pytest.mark.parametrize("target", ARCHITECTURES)
+@pytest.mark.parametrize("length", [100, 10**5])
+def test_it_assembles(target, length):
+    assert "bar.sync" in assemble(stdlib.sort, np.zeros(length, np.float32), target=target)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted(device, side):
+    x = np.sort(RNG.choice(np.float32([-1, -0.0, 0, 0.1, 2, np.inf, np.nan]), 99))
+    values = np.array([[-5, 0, 0.1, 2], [np.nan, np.inf, 1, -0.0]])
+    same(stdlib.searchsorted(fc.to_device(x), fc.to_device(values), side), np.searchsorted(x, values, side))
+    same(stdlib.searchsorted(fc.arange(9, dtype=np.uint8), 300, side), np.int64(9))
+    same(stdlib.searchsorted(fc.zeros(0), 1.0, side), np.int64(0))
+
+
+@pytest.mark.gpu
+def test_more_than_a_billion_elements():
+    x = stdlib.random.Generator(1).integers(2**16, size=2**30 + 77, dtype=np.uint16)
+    result = stdlib.sort(x)
+    assert stdlib.find_first((result[:-1], result[1:]), lambda a, b: a > b).item() == -1
+    same(stdlib.bincount(result, 2**16), stdlib.bincount(x, 2**16).numpy())
