@@ -53,7 +53,8 @@ def plot(rates, title, path):
 
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes, ours = figure.subplots(), {name: rate for name, rate in rates.items() if name != "cuBLAS"}
-    axes.bar_label(axes.barh(list(ours), list(ours.values())), fmt="%.1f", padding=3)
+    bars = axes.barh(list(ours), list(ours.values()))
+    axes.bar_label(bars, fmt="%.1f", padding=3, bbox={"color": "white", "pad": 1})
     if "cuBLAS" in rates:
         axes.axvline(rates["cuBLAS"], color="grey", linestyle="--", label=f"cuBLAS: {rates['cuBLAS']:.1f}")
         axes.legend(loc="upper right", framealpha=1)
