@@ -51,7 +51,8 @@ def _allocate(b: Builder, space: Space, shape: Item, dtype: Item) -> ArrayView:
     extents = tuple(constant(extent, "the shape") for extent in arrays.as_shape(b, shape))
     if min(extents, default=0) < 0:
         raise CompileError(f"a shape cannot be negative: {extents}")
-    site = b.frame.site, b.frame.node, extents, element
+    # In numba-cuda, all the calls of a function use one shared array.
+    site = None if b.ported and space is Space.SHARED else b.frame.site, b.frame.node, extents, element
     buffer = b.allocations.setdefault(
         site, Buffer(f"{space.value} array", space, math.prod(extents) * element.size)
     )

@@ -186,8 +186,8 @@ class Device(abc.ABC):
     """The largest block, grid and shared memory that a launch may ask for."""
     index = 0
     """Its number among the devices of its kind."""
-    compute_capability = (0, 0)
-    """An NVIDIA GPU's major and minor version."""
+    compute_capability = (7, 5)
+    """An NVIDIA GPU's major and minor version. Other devices give the oldest that forgec supports."""
     target: Target
     default_queue: Queue
     is_host = False  # whether its pointers are the host's
@@ -209,6 +209,10 @@ class Device(abc.ABC):
         *rest, outer = _OUTER.get()
         _OUTER.set(tuple(rest))
         CHOSEN.set(outer)
+
+    def attribute(self, name: str) -> int:
+        """A device attribute of the CUDA driver, such as "L2_CACHE_SIZE". It is 0 where it means nothing."""
+        return self.limits.max_threads if name == "MAX_THREADS_PER_MULTIPROCESSOR" else 0
 
     def memory(self) -> Memory:
         """How many bytes of its memory are free, and how many it has."""

@@ -7,6 +7,7 @@ import importlib
 import os
 import threading
 from types import ModuleType
+from typing import SupportsIndex
 
 from forgec.backends.device import CHOSEN, Device
 from forgec.backends.target import Target
@@ -55,11 +56,11 @@ def peer_devices() -> list[Device]:
     return [device for device in devices() if type(device) is type(default_device())]
 
 
-def use_device(device: Device | str | int) -> Device:
+def use_device(device: Device | str | SupportsIndex) -> Device:
     """Makes a device this thread's default, and gives it. A number counts among `peer_devices()`."""
-    if isinstance(device, int):
+    if isinstance(device, SupportsIndex):
         peers = peer_devices()
-        if not 0 <= device < len(peers):
+        if not 0 <= device.__index__() < len(peers):
             raise DeviceError(f"there is no device {device}, only {', '.join(map(repr, peers))}")
         device = peers[device]
     CHOSEN.set(chosen := find_device(device))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from forgec.errors import CompileError
-from forgec.frontend import arrays, memory, prelude, records
+from forgec.frontend import arrays, memory, prelude, records, whole_arrays
 from forgec.frontend.builder import Builder, lowers
 from forgec.frontend.conversions import convert
 from forgec.frontend.expressions import combine, locate
@@ -84,7 +84,7 @@ def _store(b: Builder, found: Place | Item, value: Item) -> None:
             "make a new value, as in `p = p._replace(x=1)`, or use `fc.local_array`",
         )
     elif isinstance(value, ArrayView) and b.ported:
-        b.call(prelude.assign_each, found, value)
+        b.call(whole_arrays.assign, found, value)
     elif isinstance(value, ArrayView):
         raise CompileError("kernels cannot assign one array to another", "copy the elements in a loop")
     elif not found.shape:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from forgec.errors import CompileError
-from forgec.frontend import arithmetic, arrays
+from forgec.frontend import arithmetic, arrays, whole_arrays
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert
 from forgec.frontend.host import fold, read, trusted
@@ -51,6 +51,10 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
         return value.items[value.names.index(name)]
     if b.ported and isinstance(value, ArrayView) and name in getattr(value.element, "names", ()):
         return arrays.index(b, value, Static(name))
+    if b.ported and isinstance(value, ArrayView) and name in whole_arrays.METHODS:
+        return Partial(Static(whole_arrays.METHODS[name]), [value])
+    if b.ported and name == "value" and number_type(value):
+        return value  # It was a member of an enumeration.
     known: Any = ()
     if isinstance(value, ArrayView) or number_type(value):
         known = _OF_ARRAYS if isinstance(value, ArrayView) else _OF_NUMBERS

@@ -84,6 +84,7 @@ class Frame:
     declared: dict[str, Type] = field(default_factory=dict)
     loops: list[LoopState] = field(default_factory=list)
     returns: Meeting | None = None
+    unused: Any = None  # the latest expression that was a statement
     is_kernel: bool = False
     in_subscript: bool = False
 

@@ -18,8 +18,8 @@ def snapshot(value: Any) -> Any:
     """A value that later changes cannot reach. Host code that still uses numba may share its objects."""
     if isinstance(value, np.ndarray):
         return np.array(value, order="C")
-    if isinstance(value, enum.IntEnum):
-        return int(value)
+    if isinstance(value, enum.Enum):
+        return value.value
     if type(value) is tuple:
         return tuple(map(snapshot, value))
     if _is_numbas(value) and getattr(value, "__name__", None) == "prange":

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Callable
 
 from forgec.errors import CompileError
-from forgec.frontend import limits
+from forgec.frontend import limits, prelude
 from forgec.frontend.builder import Builder, DeadEnd, Frame, lowers
 from forgec.frontend.host import read, trusted
 from forgec.frontend.paths import Meeting
 from forgec.frontend.source import Source, source_of
 from forgec.frontend.unsupported import suggest
-from forgec.frontend.values import NONE, Closure, Item, Static, pack
+from forgec.frontend.values import NONE, Closure, Item, Static, is_none, pack
 
 
 @lowers(ast.Lambda)
@@ -41,6 +41,7 @@ def _return(b: Builder, node: ast.Return) -> None:
 
 @lowers(ast.Expr)
 def _expression_statement(b: Builder, node: ast.Expr) -> None:
+    b.frame.unused = node.value
     b.visit(node.value)
 
 
@@ -78,6 +79,10 @@ def run_frame(b: Builder) -> Item:
     frame = b.frame
     frame.returns = Meeting(b)
     b.execute(frame.source.scope.body)
+    is_used = frame.caller is not None and frame.caller.node is not frame.caller.unused
+    if b.ported and b.body is not None and is_used and not all(is_none(e.value) for e in frame.returns.edges):
+        # numba lets an `if` and `elif` without an `else` pass, as long as one of them applies.
+        b.attempt(lambda: b.call(prelude.reach_end))
     frame.returns.arrive()
     return frame.returns.close(frame.source.scope.cells)
 

@@ -90,9 +90,5 @@ def _is_contiguous(shape: Any, strides: Any, step: int) -> bool:
     )
 
 
-def assign_each(target: Any, source: Any) -> None:
-    for i in range(len(target)):
-        if target.ndim == source.ndim == 1:
-            target[i] = source[i]
-        else:
-            assign_each(target[i], source[i] if source.ndim == target.ndim else source)
+def reach_end() -> None:
+    raise TypeError("a function that has a result ended without `return`")

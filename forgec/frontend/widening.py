@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from forgec.frontend import whole_arrays
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert
-from forgec.frontend.values import Aggregate, Item, Static, number_type
+from forgec.frontend.values import Aggregate, ArrayView, Item, Static, number_type
 from forgec.types.promotion import promote
-from forgec.types.scalars import BOOL, FLOAT32, FLOAT64, INT, INT16, UINT64, Scalar
+from forgec.types.scalars import BOOL, FLOAT, FLOAT32, FLOAT64, INT, INT16, UINT64, Scalar
 
 _ROUNDINGS: dict[Any, Any] = {math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc}
 _OF_INTEGERS = (math.gcd, math.lcm, math.isqrt, math.comb, math.perm, math.factorial, math.ldexp)
@@ -51,6 +52,8 @@ def compared(b: Builder, x: Item, y: Item) -> tuple[Item, Item]:
 
 def call(b: Builder, function: Any, args: list[Item]) -> Item | None:
     """The result of a built-in, a ufunc or a function of `math` whose types differ, and else None."""
+    if args and isinstance(args[-1], ArrayView):
+        return _on_arrays(b, function, args)
     if not isinstance(function, BuiltinFunctionType | type | np.ufunc | np.dtype):
         return None
     if (function is min or function is max) and len(args) == 1 and isinstance(args[0], Aggregate):
@@ -69,6 +72,8 @@ def call(b: Builder, function: Any, args: list[Item]) -> Item | None:
     if function in (min, max) and any(type_.kind == "f" for type_ in types):
         extreme = np.fmin if function is min else np.fmax
         return functools.reduce(lambda x, y: call(b, extreme, [x, y]), args)
+    if function is round and len(args) == 2 and types[0].kind == "f":
+        return convert(b, _call(b, round, args, [FLOAT, INT]), types[0])
     if function is complex:
         return _call(b, complex, args, [FLOAT64] * 2) if len(set(types)) == 2 else None
     if isinstance(function, np.ufunc):
@@ -78,6 +83,13 @@ def call(b: Builder, function: Any, args: list[Item]) -> Item | None:
             type_ = functools.reduce(_inexact, types, FLOAT32 if FLOAT32 in types else FLOAT64)
             return _call(b, _ROUNDINGS.get(function, function), args, [type_] * len(args))
     return None
+
+
+def _on_arrays(b: Builder, function: Any, args: list[Item]) -> Item | None:
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1:
+        return b.call(whole_arrays.compute, Static(function), args[-1], *args[:-1])
+    name = next((name for name in whole_arrays.METHODS if function is getattr(np, name, ...)), None)
+    return b.call(whole_arrays.METHODS[name], *args) if name else None
 
 
 def _call(b: Builder, function: Any, args: list[Item], types: list[Scalar]) -> Item:

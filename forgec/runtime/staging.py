@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,19 @@ from forgec.runtime.specializations import Launched
 from forgec.runtime.streams import Stream, chosen_queue
 from forgec.runtime.views import View
 
+_STAGED = np.ndarray | np.void | enum.Enum
+
 
 def host_arrays(args: tuple[Any, ...]) -> bool:
     """Whether there is anything to copy."""
-    return any(isinstance(arg, np.ndarray) or (isinstance(arg, tuple) and host_arrays(arg)) for arg in args)
+    return any(host_arrays(arg) if isinstance(arg, tuple) else isinstance(arg, _STAGED) for arg in args)
 
 
 class Staging:
     """The copies for one launch. `args` has them in place of the NumPy arrays."""
 
     def __init__(self, args: tuple[Any, ...], stream: Any) -> None:
-        views = [view for arg in args if not isinstance(arg, np.ndarray) and (view := adopt(arg)) is not None]
+        views = [view for arg in args if not isinstance(arg, _STAGED) and (view := adopt(arg)) is not None]
         device = (
             views[0].device if views else stream.device if isinstance(stream, Stream) else default_device()
         )
@@ -34,6 +37,10 @@ class Staging:
     def _stage(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self._stage, value))
+        if isinstance(value, enum.Enum):
+            return value.value
+        if isinstance(value, np.void):
+            value = np.ndarray((), value.dtype, value)
         if not isinstance(value, np.ndarray):
             return value
         by_columns = value.flags.fnc

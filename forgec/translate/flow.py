@@ -18,9 +18,8 @@ from forgec.translate.syntax import literal
 # What an object is, after the positions that lead to it inside containers. None is any position.
 Kind = tuple[Any, ...]
 
-ARRAY, DEVICE, EVENT, REDUCER, KERNEL, OWN = (
-    (name,) for name in ("array", "device", "event", "reducer", "kernel", "the program's own")
-)
+ARRAY, DEVICE, EVENT, STREAM = ("array",), ("device",), ("event",), ("stream",)
+KERNEL, REDUCER, OWN = ("kernel",), ("reducer",), ("an instance of the program's own class",)
 _MADE_BY: dict[str | None, Kind] = {
     **{f"cuda.{name}": ARRAY for name in ("to_device", "device_array", "device_array_like", "as_cuda_array")},
     **{f"cuda.{name}": DEVICE for name in ("get_current_device", "select_device", "current_context")},
@@ -30,6 +29,7 @@ _MADE_BY: dict[str | None, Kind] = {
     "cuda.gpus.lst": (None, *DEVICE),
     "cuda.gpus.current": DEVICE,
     "cuda.event": EVENT,
+    "cuda.stream": STREAM,
     "cuda.reduce": REDUCER,
     "cuda.jit": KERNEL,
 }

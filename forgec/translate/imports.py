@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import libcst as cst
@@ -53,10 +54,13 @@ class Imports:
 
     def finish(self, tree: Any, originals: dict[cst.CSTNode, Any]) -> cst.Module:
         """`originals` gives each import of the rewritten tree as the input had it."""
-        read = _Reads()
+        read, unrelated = _Reads(), _Reads(self._module)
         tree.visit(read)
+        self._module.tree.visit(unrelated)
         start, end = _preamble(tree.body)
-        changes = {new: self._pruned(old, read.names) for new, old in originals.items()}
+        changes = {
+            new: self._pruned(old, set(read.names - unrelated.names)) for new, old in originals.items()
+        }
         changes |= dict.fromkeys(self.gone)
         changed = (
             at for at in range(start, end) if any(changes.get(s, s) is None for s in tree.body[at].body)
@@ -83,7 +87,7 @@ class Imports:
             names = [canonical(name) for name in module.imported(statement, alias) if isinstance(name, str)]
             whole = isinstance(statement, cst.Import) and is_cuda(canonical(alias.evaluated_name))
             if not names or bound_name(alias) in read:
-                is_bare = whole and not alias.asname and "cuda" not in read
+                is_bare = whole and not alias.asname and "numba.cuda" not in read
                 kept.append(alias.with_changes(name=cst.Name("numba")) if is_bare else alias)
             elif bound_name(alias) in module.shared_with_numba and not (whole or is_cuda(names[0])):
                 kept.append(alias)
@@ -110,20 +114,21 @@ def _preamble(body: Any) -> tuple[int, int]:
 
 
 class _Reads(cst.CSTVisitor):
-    """The variables that the code names, outside its imports."""
+    """Counts the variables that code names outside its imports. Given its module, only those not numba's."""
 
-    def __init__(self) -> None:
-        self.names: set[str] = set()
+    def __init__(self, module: Module | None = None) -> None:
+        self.names: Counter[str] = Counter()
+        self._module = module
 
     def on_visit(self, node: Any) -> bool:
         if isinstance(node, cst.Name):
-            self.names.add(node.value)
+            if not (self._module and self._module.is_reference(node) and self._module.name_of(node)):
+                self.names[node.value] += 1
         elif isinstance(node, cst.Attribute | cst.Arg):
-            self.names |= {"cuda"} if m.matches(node, m.Attribute(m.Name("numba"), m.Name("cuda"))) else set()
+            if self._module is None and m.matches(node, m.Attribute(m.Name("numba"), m.Name("cuda"))):
+                self.names["numba.cuda"] += 1
             node.value.visit(self)
             return False
-        elif isinstance(node, cst.Assign) and syntax.literal(node.value) is None:
-            return False  # the fallback for an import that failed
         return not isinstance(node, cst.Import | cst.ImportFrom)
 
 

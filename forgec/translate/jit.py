@@ -61,6 +61,14 @@ def called(c: Context, old: Any, new: Any) -> Any:
     return _kernel(c, options, function)
 
 
+def named_signatures(c: Context) -> set[cst.CSTNode]:
+    """The expressions in this module that reach `cuda.jit` as signatures, through variables."""
+    calls = (call for call in c.module.nodes(cst.Call) if c.module.name_of(call.func) == "cuda.jit")
+    firsts = [call.args[0].value for call in calls if call.args and not call.args[0].keyword]
+    found = [c.module.definition(first)[1] for first in firsts if signatures.is_signature(c.module, first)]
+    return {node for node in found if node not in firsts and not isinstance(node, cst.BaseString)}
+
+
 def _options(c: Context, old: Any, new: Any) -> _Options:
     if not isinstance(old, cst.Call):
         return _Options(None, False, {})

@@ -9,11 +9,12 @@ import libcst.matchers as m
 
 from forgec.translate import syntax, tables
 from forgec.translate.context import Context
-from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, OWN, REDUCER, is_compiled
+from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, OWN, REDUCER, STREAM, is_compiled
 
 _ITERATING = ("sum", "min", "max", "list", "tuple", "sorted", "zip", "enumerate", "any", "all", "set")
 _INSPECTING = "use `kernel.compile(*example_arguments)`, which has `.ptx` and `.resources`"
 _MISSING = {
+    STREAM: dict.fromkeys(("add_callback", "async_done"), "record an fc.Event, and wait for it in a thread"),
     ARRAY: dict.fromkeys(
         (
             "get_ipc_handle",
@@ -82,7 +83,9 @@ def attribute(c: Context, old: cst.Attribute, new: cst.Attribute) -> Any:
     if DEVICE in kinds and name in tables.DEVICE_ATTRIBUTES:
         return c.fill(tables.DEVICE_ATTRIBUTES[name], self=new.value)
     if DEVICE in kinds and name.isupper():
-        c.module.report(old, f"devices have no `{name}`", "see fc.Device and its `limits`")
+        return c.fill(
+            f'self.attribute("{name.replace("MULTI_PROCESSOR", "MULTIPROCESSOR")}")', self=new.value
+        )
     if ARRAY in kinds and name == "alloc_size":
         return c.fill("self.nbytes", self=new.value)
     if KERNEL in kinds and name == "py_func":
@@ -162,7 +165,15 @@ def _is_theirs(c: Context, owner: Any, method: str, kind: Any) -> bool:
 
 def _method(c: Context, old: cst.Call, new: Any, parameters: list[str], template: str) -> Any:
     given = c.bind(old, new, parameters)
-    return given and c.fill(template, self=new.func.value, **given)
+    if given is None:
+        return None
+    result = c.fill(template, self=new.func.value, **given)
+    is_alike = template.startswith("self.") and len(result.args) <= len(new.args)
+    return (
+        syntax.with_args(new.with_changes(func=result.func, lpar=[], rpar=[]), result.args)
+        if is_alike
+        else result
+    )
 
 
 def _forall(c: Context, old: cst.Call, new: Any) -> Any:

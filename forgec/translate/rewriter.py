@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import libcst as cst
@@ -9,9 +10,10 @@ import libcst.matchers as m
 
 from forgec.translate import functions, jit, objects, signatures, syntax, tables
 from forgec.translate.context import Context
-from forgec.translate.flow import Flow, compilers
+from forgec.translate.flow import Flow, compilers, enclosing_function
 from forgec.translate.project import Module, is_cuda, is_setting
 
+_KERNEL_TEXT = re.compile(r"\bdef .*\bcuda\.(grid|threadIdx|atomic)\b", re.DOTALL)
 _WAITING = ("cas", "compare_and_swap", "exch")
 _UFUNC_MAKERS = ("numba.vectorize", "numba.guvectorize")
 
@@ -25,6 +27,7 @@ class _Rewriter(cst.CSTTransformer):
     def __init__(self, c: Context) -> None:
         self.c, self.module = c, c.module
         self.imports: dict[cst.CSTNode, cst.CSTNode] = {}
+        self._signatures = jit.named_signatures(c)
 
     def on_visit(self, node: cst.CSTNode) -> bool:
         return not (
@@ -63,6 +66,9 @@ class _Rewriter(cst.CSTTransformer):
                 return self._name(old) or objects.attribute(self.c, old, new)
             case cst.Call():
                 return self._call(old, new)
+            case cst.SimpleString() | cst.FormattedString() if self._is_source(old):
+                advice = "translate that text too, and compile it with fc.from_source"
+                self.module.report(old, "this string seems to hold a kernel's source", advice)
             case cst.Subscript():
                 return objects.element(self.c, old, new)
             case cst.List() if "cuda.jit" in compilers(self.module, old) and self._is_searched(old):
@@ -80,6 +86,8 @@ class _Rewriter(cst.CSTTransformer):
             and len(old.args) == 1
         ):
             return jit.called(self.c, old, new)
+        if "cuda.jit" in compilers(self.module, old) and self._is_recursive(old):
+            self.module.report(old, "every call in a kernel is inlined, so it cannot recurse", "write a loop")
         if name in _UFUNC_MAKERS and any(self.c.constant(arg.value) == "cuda" for arg in old.args):
             self.module.report(
                 old, "cannot translate a ufunc for the GPU", "use stdlib.map, or write a kernel"
@@ -121,6 +129,8 @@ class _Rewriter(cst.CSTTransformer):
 
     def _is_type(self, node: cst.CSTNode) -> bool:
         """A signature or an array's type. Only numba could use one, so it turns into a string."""
+        if node in self._signatures:
+            return not self._may_reach_numba(node)
         if not isinstance(node, cst.Subscript | cst.Call | cst.Name | cst.Attribute):
             return False
         is_label = isinstance(node, cst.Name) and not self.module.is_reference(node)
@@ -156,6 +166,13 @@ class _Rewriter(cst.CSTTransformer):
             case cst.Global():
                 return "cuda.jit" in compilers(self.module, node)
         return False
+
+    def _is_recursive(self, call: cst.Call) -> bool:
+        return self.module.meanings(call.func) == [(self.module, enclosing_function(self.module, call))]
+
+    def _is_source(self, node: cst.CSTNode) -> bool:
+        is_docstring = isinstance(self.module.parents[node], cst.Expr)
+        return not is_docstring and bool(_KERNEL_TEXT.search(self.module.code(node)))
 
     def _is_called(self, node: cst.CSTNode) -> bool:
         return getattr(self.module.parents[node], "func", None) is node

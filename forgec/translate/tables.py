@@ -106,6 +106,7 @@ _CALLS = {
     **{f"cuda.fp16.h{op}(a, b)": f"{op}(a, b)" for op in ("min", "max")},
     **{f"cuda.fp16.h{op}(a)": f"np.{op}(a)" for op in _FP16_UFUNCS.split()},
     "cuda.fp16.hfma(a, b, c)": "fc.fma(a, b, c)",
+    "cuda.fp16.hrcp(a)": "np.reciprocal(a)",
     "cuda.fp16.hneg(a)": "-a",
     "cuda.fp16.habs(a)": "abs(a)",
     "cuda.to_device(obj, stream, copy, to)": "fc.to_device(obj)",

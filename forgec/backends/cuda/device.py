@@ -97,9 +97,9 @@ class CudaDevice(Device):
         self.name = f"cuda:{index}"
         self._handle = check(cu.cuDeviceGet(index), "find the GPU")
         self.model = check(cu.cuDeviceGetName(256, self._handle), "name the GPU").partition(b"\0")[0].decode()
-        self.sm_count = self._attribute("MULTIPROCESSOR_COUNT")
+        self.sm_count = self.attribute("MULTIPROCESSOR_COUNT")
         self.memory_bytes = int(check(cu.cuDeviceTotalMem(self._handle), "size the GPU"))
-        capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute(
+        capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute(
             "COMPUTE_CAPABILITY_MINOR"
         )
         self.compute_capability = divmod(capability, 10)
@@ -111,7 +111,7 @@ class CudaDevice(Device):
             )
         self.target = cast(CudaTarget, find_target(f"sm_{max(suitable)}"))
         self.limits = self.target.limits._replace(
-            shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+            shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         )
         self._foreign_queues: dict[int, CudaQueue] = {}
 
@@ -226,7 +226,7 @@ class CudaDevice(Device):
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(self.context.call("compute occupancy", query, function.handle, threads, shared_bytes))
 
-    def _attribute(self, name: str) -> int:
+    def attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(check(cu.cuDeviceGetAttribute(attribute, self._handle), "inspect the GPU"))
 

@@ -1,0 +1,43 @@
+"""The intrinsics and host functions that translations need, used directly."""
+
+import numpy as np
+import pytest
+from support import assemble, run
+
+import forgec as fc
+
+
+def test_wrapping_counters_and_extremes_that_skip_nan(device):
+    @fc.kernel
+    def update(counts, extremes):
+        fc.atomic_inc(counts, 0, 9)
+        fc.atomic_dec(counts, 1, 9)
+        value = np.nan if fc.thread_idx() % 2 else fc.thread_idx()
+        fc.atomic_fmin(extremes, 0, value)
+        fc.atomic_fmax(extremes, 1, value)
+        fc.atomic_fmax(counts, 2, fc.match_all(fc.thread_idx() // 32)[0] >> 28)
+
+    run(update, counts := np.zeros(3, np.uint32), extremes := np.full(2, np.nan), block=64)
+    assert counts.tolist() == [4, 6, 15] and extremes.tolist() == [0, 62]
+    assert "atom" in assemble(update, counts, extremes)
+
+
+def test_copies_to_and_from_existing_arrays(device):
+    x, host = fc.empty_like(np.zeros((2, 3))), np.zeros((3, 2)).T
+    x.copy_from(np.arange(6.0))
+    assert x.numpy(host) is host and host.tolist() == [[0, 1, 2], [3, 4, 5]]
+    before = fc.fetch(x[1, 2])
+    x[:1].squeeze().copy_from(x[1])
+    x[1, 2] = 9
+    assert type(before) is np.float64 and before == 5 and x.ravel().numpy().tolist() == [3, 4, 5, 3, 4, 9]
+    for copy in (x.numpy, x.copy_from):
+        with pytest.raises(ValueError, match="cannot copy"):
+            copy(np.zeros(6, np.int64))
+
+
+def test_choosing_the_default_device(device):
+    with fc.devices()[-1] as last:
+        assert fc.zeros(1).device is last and fc.use_device(np.int64(0)) is fc.peer_devices()[0]
+        with pytest.raises(fc.DeviceError, match="no device 99"):
+            fc.use_device(99)
+    assert fc.default_device() is device

@@ -1,0 +1,146 @@
+"""`ported=True`. The expected types and values are numba's."""
+
+import enum
+import math
+
+import numpy as np
+import pytest
+
+import forgec as fc
+
+f32, u8, i32, u32 = np.float32, np.uint8, np.int32, np.uint32
+TENTH = float(f32(0.1))
+
+
+def accumulate(x, y):
+    total = 0.0
+    for _ in range(3):
+        total += x
+    return total
+
+
+def sign(x):
+    if x > 0:
+        return 1
+    elif x < 0:
+        return -1
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "y", "expected"),
+    [
+        (lambda x, y: x + y, u8(200), u8(100), 300),
+        (lambda x, y: x - y, u8(1), u8(2), 2.0**64),
+        (lambda x, y: x - y, u8(1), np.int8(2), -1),
+        (lambda x, y: x * y, i32(2**20), i32(2**20), 2**40),
+        (lambda x, y: x << y, u32(1), i32(40), 2**40),
+        (lambda x, y: x * 1000 % y, u8(255), 7, 255000 % 7),
+        (lambda x, y: x & 0xFFFFFFFFFFFFFFFF, -5, 0, -5),
+        (lambda x, y: u32(-1) + i32(0x80000000), 0, 0, 2**31 - 1),
+        (lambda x, y: x * 0.3, f32(0.1), 0, TENTH * 0.3),
+        (lambda x, y: x * y, f32(0.1), 3, TENTH * 3),
+        (lambda x, y: x * y, f32(0.1), u8(3), f32(0.1) * f32(3)),
+        (lambda x, y: x * x + y, f32(0.1), 0.0, f32(0.1) * f32(0.1)),
+        (lambda x, y: x**2, f32(0.1), 0, f32(0.1) * f32(0.1)),
+        (lambda x, y: x > 0.1, f32(0.1), 0, True),
+        (lambda x, y: float(x) * x, f32(0.1), 0, f32(0.1) * f32(0.1)),
+        (lambda x, y: x if y else 0.1, f32(1), 0, 0.1),
+        (lambda x, y: max(x, 0.2), f32(0.1), 0, 0.2),
+        (lambda x, y: min(x, y), math.nan, 1.0, 1),
+        (lambda x, y: math.floor(x) * 2**40 * 2**40, 1.5, 0, 2.0**80),
+        (lambda x, y: math.hypot(x, 0), f32(0.1), 0, TENTH),
+        (lambda x, y: len(range(math.ceil(x / y))), 7, 2, 4),
+        (lambda x, y: x * 10**-3, 1, 0, 0.001),
+        (lambda x, y: sign(x), -4, 0, -1),
+        (accumulate, f32(0.1), 0, TENTH * 3),
+    ],
+)
+def test_numbers_have_numbas_types(device, function, x, y, expected):
+    @fc.kernel(ported=True)
+    def compute(out, x, y):
+        out[0] = function(x, y)
+
+    compute[1, 1](out := np.zeros(1), x, y)
+    assert out[0] == float(expected)
+
+
+def test_a_function_that_ends_without_its_result_fails(device):
+    @fc.kernel(ported=True)
+    def compute(out):
+        out[0] = sign(out[0])
+
+    with pytest.raises(fc.KernelError, match="without `return`"):
+        compute[1, 1](np.zeros(1))
+
+
+def test_numpy_arguments_are_copied_there_and_back(device):
+    @fc.kernel(ported=True)
+    def reverse(source, targets):
+        for i in range(len(source)):
+            for target in targets:
+                target[i, 0] = source[-1 - i, 0]
+
+    for _ in range(20):  # past the launch that would get a shortcut
+        same, columns, wide = np.arange(6).reshape(3, 2), np.zeros((3, 2), int, "F"), np.zeros((3, 4), int)
+        reverse[1, 1](same, (same, columns, wide[:, ::2]))
+        assert same[:, 0].tolist() == columns[:, 0].tolist() == wide[:, 0].tolist() == [4, 2, 0]
+
+
+def test_captured_values_are_frozen_but_for_device_arrays(device):
+    class Mode(enum.IntEnum):
+        ON = 100
+
+    scale, table, live = 2, np.array([1, 2]), fc.zeros(1, np.int64)
+
+    @fc.kernel(ported=True)
+    def read(out):
+        out[0] = scale * table[out[0] % 2] + live[0] + Mode.ON
+
+    read[1, 1](first := np.ones(1, int))
+    scale, table[1], live[0] = 5, 7, 10
+    for _ in range(20):
+        read[1, 1](later := fc.ones(1, np.int64))
+    assert (first[0], later.item()) == (104, 114)
+
+
+def test_records_are_references(device):
+    def push(body):
+        body.speed += 1
+        body["place"][1] = body.speed
+
+    @fc.kernel(ported=True)
+    def step(bodies, single):
+        for i in range(2):
+            body = bodies[i]
+            push(body)
+        bodies[2] = bodies[0]
+        bodies.speed[2] = 9
+        push(single)
+
+    bodies = np.zeros(4, np.dtype([("speed", f32), ("place", f32, 2)], align=True))
+    step[1, 1](bodies[:3], bodies[3])
+    assert bodies["speed"].tolist() == [1, 1, 9, 1] and bodies["place"][:, 1].tolist() == [1] * 4
+
+
+def test_whole_arrays(device):
+    @fc.kernel(ported=True)
+    def summarize(x, out):
+        out[0, :] = x[1, :]
+        np.multiply(x[0], 2, out[1])
+        out[2, 0], out[2, 1] = x.sum(), np.max(x) + x[0].mean()
+
+    summarize[1, 1](np.array([[1, 2], [200, 100]], u8), out := np.zeros((3, 2)))
+    assert out.tolist() == [[200, 100], [2, 4], [303, 201.5]]
+
+
+def test_calls_of_a_function_share_its_shared_array(device):
+    def scratch():
+        return fc.shared_array(4096, np.float64)
+
+    @fc.kernel(ported=True)
+    def twice(out):
+        scratch()[0] = 3
+        out[0] = scratch()[0]
+
+    twice[1, 1](out := np.zeros(1))
+    assert out[0] == 3
