@@ -1,9 +1,9 @@
 """Copies, reductions, scans and products for any type and any operator, written in the language itself.
 
-The names in `__all__` are public. The modules beneath them, but for `warp`, `block` and `random`, are not.
+The names in `__all__` are public. The modules beneath them, but for those in it, are not.
 """
 
-from forgec.stdlib import block, random, warp
+from forgec.stdlib import block, random, warp, xoroshiro
 from forgec.stdlib.arguments import indices
 from forgec.stdlib.counting import bincount, histogram
 from forgec.stdlib.elementwise import copy, fill, map
@@ -55,4 +55,5 @@ __all__ = [
     "var",
     "vecmat",
     "warp",
+    "xoroshiro",
 ]

@@ -57,4 +57,12 @@ def _all(array: Any) -> bool:
 
 
 # By the name of the method, and of NumPy's function.
-METHODS: dict[str, Any] = {"sum": _sum, "mean": _mean, "min": _min, "max": _max, "any": _any, "all": _all, "fill": fill}
+METHODS: dict[str, Any] = {
+    "sum": _sum,
+    "mean": _mean,
+    "min": _min,
+    "max": _max,
+    "any": _any,
+    "all": _all,
+    "fill": fill,
+}

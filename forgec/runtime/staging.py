@@ -40,7 +40,7 @@ class Staging:
         if isinstance(value, enum.Enum):
             return value.value
         if isinstance(value, np.void):
-            value = np.ndarray((), value.dtype, value)
+            value = np.asarray(value)
         if not isinstance(value, np.ndarray):
             return value
         by_columns = value.flags.fnc

@@ -98,13 +98,10 @@ def attribute(c: Context, old: cst.Attribute, new: cst.Attribute) -> Any:
 
 def element(c: Context, old: cst.Subscript, new: cst.Subscript) -> Any:
     """numba reads an element at once, where an `fc.Array` gives a view of it."""
-    parent, outer = (
-        c.module.parents[old],
-        next(a for a in c.module.ancestors(old) if not isinstance(a, cst.Element | cst.Tuple)),
-    )
+    parent = c.module.parents[old]
     if any(isinstance(key.slice, cst.Slice) for key in old.slice) or not c.may_be(old.value, ARRAY):
         return None
-    is_target = isinstance(outer, cst.AssignTarget | cst.Del) or getattr(parent, "target", None) is old
+    is_target = not c.module.is_reference(old)
     is_array = isinstance(parent, cst.Subscript) or m.matches(
         parent, m.Attribute(attr=m.Name("copy_to_host") | m.Name("copy_to_device"))
     )

@@ -100,8 +100,9 @@ class Module:
         self.project.problems.append(Problem(self.path, line, what, advice))
 
     def is_reference(self, node: cst.CSTNode) -> bool:
-        """Whether a name reads a variable."""
-        parent = self.parents[node]
+        """Whether an expression is read, and is no label or target."""
+        while isinstance(parent := self.parents[node], cst.BaseElement | cst.Tuple | cst.List):
+            node = parent
         fields = ("attr", "keyword", "name", "target")
         return not any(getattr(parent, field, None) is node for field in fields)
 

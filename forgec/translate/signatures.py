@@ -74,6 +74,12 @@ def _is_type(module: Module, node: Any) -> bool:
     return (home.name_of(node) or "").startswith("types.") or is_compound_type(home, node)
 
 
+def _is_variable(module: Module, node: Any) -> bool:
+    nodes = [getattr(meaning, "node", None) for meaning in module.meanings(node)]
+    is_known = bool(nodes) or isinstance(node, cst.Attribute)
+    return is_known and all(isinstance(node, cst.Name | cst.Param) for node in nodes)
+
+
 class _Reader:
     def __init__(self, user: Module, home: Module, node: Any) -> None:
         self._user, self._home, self._node = user, home, node
@@ -138,7 +144,7 @@ class _Reader:
             return None
         if node is written and name in tables.TYPES:
             return f"np.{tables.TYPES[name]}"
-        if not self._is_text and home is self._user and isinstance(written, cst.Name | cst.Attribute):
+        if not self._is_text and home is self._user and _is_variable(home, written):
             return home.code(written)  # The program's own name for a type.
         if name in tables.TYPES:
             return f"np.{tables.TYPES[name]}"
