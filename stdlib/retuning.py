@@ -57,7 +57,7 @@ _SCAN = {
     "thread_bytes": _powers(64, 256),
     "small_thread_bytes": _powers(64, 256),
     "strip_depth_bytes": _powers(64, 512),
-    "stash_bytes": _powers(128, 512),
+    "stash_bytes": (48 * 1024, 68 * 1024, 104 * 1024),
     "strips": _powers(4, 32),
 }
 _TILE = {

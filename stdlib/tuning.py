@@ -42,7 +42,7 @@ class ScanSizes(NamedTuple):
     least_items: int = 16  # up to twice the bytes are taken to reach this many
     strip_bytes: int = 16  # across adjacent rows, that a thread follows together
     strip_depth_bytes: int = 128  # that a thread loads at once, in all those rows
-    stash_bytes: int = 128  # that it keeps in shared memory while its block looks back
+    stash_bytes: int = 48 * 1024  # that a block keeps in shared memory while it looks back
     strips: int = 8  # side by side in a block that shares rows with others
     serial_strips_per_sm: int = 160  # with this many, a thread scans whole rows
     serial_threads: int = 64  # in a block of such threads
@@ -66,8 +66,8 @@ class CountSizes(NamedTuple):
 
 class SortSizes(NamedTuple):
     threads: int = 256  # of a radix pass; fewer than there are digits leaves only the serial kernel
-    items: int = 16  # for each thread
-    thread_bytes: int = 128  # or fewer items, to stay within this
+    key_bytes: int = 128  # that a thread holds in registers
+    thread_bytes: int = 160  # of a tile, in shared memory
     min_blocks: int = 2
     network_length: int = 4096  # the longest row that one block sorts by itself
     network_seats: int = 1024  # shorter rows share a block up to this many elements
@@ -106,10 +106,11 @@ GPU = Table(
 )
 H100 = Table(
     GPU.map,
-    GPU.reduce_along._replace(threads=512, loads=8, most_steps=4, fan_in=2),
+    GPU.reduce_along._replace(threads=512, loads=8, most_steps=4, fan_in=4),
     GPU.reduce_across,
-    ScanSizes(thread_bytes=256, least_items=32, stash_bytes=256),
+    ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256, stash_bytes=104 * 1024),
     GPU.matmul,
+    sort=SortSizes(thread_bytes=384),
 )
 # Other makers' GPUs have fewer registers to give a thread.
 _LIGHT = Tile(64, 64, 16, 4, 4)

@@ -12,11 +12,12 @@ from forgec.intrinsics import bits, ordering, position, reports, warp
 
 _NAMES = ("thread_idx", "block_idx", "block_dim", "grid_dim")
 _REGISTERS = ("tid", "ctaid", "ntid", "nctaid")
+# The bits are tested four at a time: ptxas would unpack them all at once, and can run out of predicates.
 _VOTE_ON_EACH_BIT = (
     "{ .reg .pred set; .reg .b32 votes, same; mov.b32 same, $2;\n"
     + "".join(
-        f"and.b32 votes, $1, {1 << bit}; setp.ne.u32 set, votes, 0; vote.sync.ballot.b32 votes, set, $2; "
-        "@!set not.b32 votes, votes; and.b32 same, same, votes;\n"
+        f"shr.u32 votes, $1, {bit & 4}; and.b32 votes, votes, {1 << bit % 4}; setp.ne.u32 set, votes, 0; "
+        "vote.sync.ballot.b32 votes, set, $2; @!set not.b32 votes, votes; and.b32 same, same, votes;\n"
         for bit in range(8)
     )
     + "mov.b32 $0, same; }"

@@ -36,6 +36,7 @@ from forgec.types.composites import tuple_of
 
 _STRIP_BYTES = 64  # at most, of a strip's accumulators
 _DEEPEST = 32  # positions in a patch, each of which is compiled
+_FEW_GROUPS = 16
 
 
 @Primitive
@@ -100,33 +101,45 @@ def _launch(
     width = 1 if along else math.gcd(run_length(moved, sizes.strip_bytes), kept[-1].length)
     width = min(width, floor_power_of_two(_STRIP_BYTES // size))
     depth = min(floor_power_of_two(sizes.strip_depth_bytes // (width * size)), _DEEPEST)
-    depth = math.gcd(depth, folded[-1].length) if len(folded) > 1 else depth
+    # A patch does not cross from one folded axis to the next.
+    depth = 1 if len(folded) > 1 else depth
     counts = (*extents(kept[:-1]), kept[-1].length // width)
     strips, length, warp = math.prod(counts), math.prod(extents(folded)), plan.target.warp_size
-    items = max(floor_power_of_two(sizes.stash_bytes // (width * size)), depth)
-    items = min(items, max(ceil_power_of_two(ceil_divide(length, warp)), depth))
-    # For each strip, a block has a stash of this size, and room for the parts' totals.
-    stash, limits = warp * items * width * size, plan.target.limits
-    board = 2 * (warp + 1) * width * size
-    abreast = min(sizes.strips, limits.shared_bytes // (stash + board), limits.static_shared_bytes // board)
-    is_serial = strips >= plan.sm_count * sizes.serial_strips_per_sm or length <= 4 * depth or not abreast
-    depth = min(depth, floor_power_of_two(length))
+    abreast, patches, depth = _stash(plan, strips, length, depth, width * size)
     x, out, init = space.place(kept + folded, line(len(kept), width) + line(len(folded), depth))
     task = Task(x, init, out, how.fold, counts, extents(folded), width), strips, length
-    if is_serial:
+    if not abreast:
         threads = min(sizes.threads, sizes.serial_threads)
-        plan.launch(
-            scan_serially, ceil_divide(strips, threads), threads, *task, depth, exclusive, max_threads=threads
-        )
-        return
-    groups, tiles = ceil_divide(strips, abreast), ceil_divide(length, warp * items)
-    abreast = ceil_divide(strips, groups)
-    grid, block = groups * tiles, (abreast, warp)
+        blocks = ceil_divide(strips, threads)
+        return plan.launch(scan_serially, blocks, threads, *task, depth, exclusive, max_threads=threads)
+    tiles, stash = (
+        ceil_divide(length, warp * patches * depth),
+        abreast * warp * patches * depth * width * size,
+    )
+    grid, block = ceil_divide(strips, abreast) * tiles, (abreast, warp)
     for chains in plan_chains(plan, strips, tiles, tuple_of([how.fold.type] * width)):
-        args = *task, chains, abreast, items, depth, exclusive
-        plan.launch(
-            scan_abreast, grid, block, *args, max_threads=abreast * warp, shared_bytes=abreast * stash
-        )
+        args = *task, chains, abreast, patches * depth, depth, exclusive
+        plan.launch(scan_abreast, grid, block, *args, max_threads=abreast * warp, shared_bytes=stash)
+
+
+def _stash(plan: Plan, strips: int, length: int, depth: int, value_bytes: int) -> tuple[int, int, int]:
+    """The strips in a block, or 0 for the serial kernel; and a thread's patches and their depth."""
+    sizes, warp, limits = plan.table.scan, plan.target.warp_size, plan.target.limits
+    # For each strip, the parts' totals take up to this much.
+    board = 2 * (warp + 1) * value_bytes
+    room = min(sizes.stash_bytes, limits.shared_bytes * 3 // 4) // (warp * value_bytes)
+    abreast = min(sizes.strips, room, limits.shared_bytes // 4 // board, limits.static_shared_bytes // board)
+    if strips >= plan.sm_count * sizes.serial_strips_per_sm or length <= 4 * depth or not abreast:
+        return 0, 1, min(depth, floor_power_of_two(length))
+    groups = ceil_divide(strips, abreast)
+    abreast = ceil_divide(strips, groups)
+    # When the running tiles all belong to a few chains, they wait long for each other, and should hold more.
+    patches = 2 if groups <= _FEW_GROUPS and room >= 2 * abreast else 1
+    return (
+        abreast,
+        patches,
+        min(depth, room // (abreast * patches), ceil_power_of_two(ceil_divide(length, warp))),
+    )
 
 
 def _rows(init: Input | None, shape: Shape, order: list[int], axes: Shape) -> EvenRows:

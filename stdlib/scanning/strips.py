@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from forgec.intrinsics import (
     barrier,
     block_idx,
@@ -79,11 +81,11 @@ def scan_abreast(
     def load(position: int, depth: int, before: Partial) -> Any:
         prefixes = _prefixes(strip, position, depth)
         for step, prefix in enumerate(prefixes):
-            stash[(position - start + step) % items] = prefix
+            stash[np.uint32(position - start) + step] = prefix
         return prefixes[-1]
 
     def store(position: int, depth: int, carry: Partial) -> Any:
-        prefixes = tuple(stash[(position - start + step) % items] for step in range(depth))
+        prefixes = tuple(stash[np.uint32(position - start) + step] for step in range(depth))
         _write(strip, position, carry, prefixes, exclusive)
         return prefixes[-1]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from forgec.stdlib.operands import Index, line, unravel
+from forgec.intrinsics import async_copy
+from forgec.stdlib.operands import Index, Strided, line, unravel
 from forgec.stdlib.sorting.keys import ordered_words
 from forgec.types.composites import Const
 
@@ -35,6 +36,15 @@ class Row(NamedTuple):
 
     def read(self, column: int, position: int) -> Any:
         return self.sources[column].load((*self.index, position), line(len(self.index) + 1, 1))[0]
+
+    def fetch(self, column: int, position: int, stage: Any, seat: int) -> None:
+        """Starts copying an element to shared memory."""
+        source = self.sources[column]
+        if isinstance(source, Strided) and source.run:
+            at = source.locate((*self.index, position), (0,) * len(source.axes), 1)
+            async_copy(stage, seat, source.array, at, 1, aligned=True)
+        else:
+            stage[seat] = self.read(column, position)
 
     def keys(self, order: Order, position: int) -> Any:
         return tuple(self.read(column, position) for column in range(order.columns))

@@ -21,8 +21,9 @@ from forgec.stdlib.sorting import radix
 from forgec.stdlib.sorting.columns import Columns, Order
 from forgec.stdlib.sorting.keys import word_sizes
 from forgec.stdlib.sorting.network import sort_short_rows
+from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import round_up, tuple_of
-from forgec.types.scalars import UINT16, sized
+from forgec.types.scalars import UINT16, UINT64, sized
 
 Targets = Sequence[View | None]
 
@@ -101,7 +102,8 @@ def _as_rows(plan: Plan, view: View, axis: Any, axes: Shape) -> View:
 def _launch(plan: Plan, sources: list[View], targets: Targets, order: Order, words: list[int]) -> None:
     *rows, length = sources[0].shape
     sizes, bits = plan.table.sort, (length - 1).bit_length()
-    seat = tuple_of([tuple_of([sized("u", size) for size in words]), UINT16])
+    fits_a_word = sum(words) + UINT16.size <= UINT64.size
+    seat = UINT64 if fits_a_word else tuple_of([*(sized("u", size) for size in words), UINT16])
     most_seats = min(sizes.network_length, floor_power_of_two(plan.target.limits.shared_bytes // seat.size))
     if length > most_seats:
         return _launch_radix(plan, sources, targets, order, words)
@@ -116,7 +118,7 @@ def _launch_radix(plan: Plan, sources: list[View], targets: Targets, order: Orde
         sources[0].shape,
         [(at, 8 * n) for at, size in enumerate(words) for n in range(size)[::-1]][::-1],
     )
-    rows, tile = math.prod(shape[:-1]), _tile(plan, sources)
+    rows, tile = math.prod(shape[:-1]), _tile(plan, sources, order)
     tiles = 0 if tile is None else ceil_divide(shape[-1], tile.threads * tile.items)
     word = np.dtype(np.uint32 if shape[-1] < _NARROW_LENGTH else np.uint64)
     table = plan.temporary((rows * (len(passes) + tiles), radix.DIGITS), word)
@@ -150,7 +152,6 @@ def _launch_radix(plan: Plan, sources: list[View], targets: Targets, order: Orde
 
 def _launch_sweep(plan: Plan, args: tuple[Any, ...], blocks: int) -> None:
     tile: radix.Layout = args[-1]
-    type_, offset = tile.columns[-1]
     # Where a block must not wait for another, a first launch publishes what the second looks back for.
     for only_count in (False,) if plan.target.forward_progress else (True, False):
         plan.launch(
@@ -161,23 +162,25 @@ def _launch_sweep(plan: Plan, args: tuple[Any, ...], blocks: int) -> None:
             only_count,
             max_threads=tile.threads,
             min_blocks=plan.table.sort.min_blocks,
-            shared_bytes=offset + tile.threads * tile.items * type_.size,
+            shared_bytes=tile.shared_bytes,
         )
 
 
-def _tile(plan: Plan, sources: list[View]) -> radix.Layout | None:
+def _tile(plan: Plan, sources: list[View], order: Order) -> radix.Layout | None:
     """None if the device works serially, or the elements are too large."""
-    sizes, types = plan.table.sort, [source.array_type.element for source in sources]
-    element_bytes, tallies = (
-        sum(type_.size for type_ in types),
-        4 * radix.DIGITS * sizes.threads // plan.target.warp_size,
-    )
-    room = (plan.target.limits.shared_bytes - tallies - _STATIC_BYTES) // (sizes.threads * element_bytes)
-    items = min(sizes.items, max(sizes.thread_bytes // element_bytes, 1), room)
+    sizes, types = plan.table.sort, [*(source.array_type.element for source in sources), UINT16]
+    uses = [1] * len(sources) + [len(sources) > order.columns]
+    seat_bytes = sum(type_.size * used for type_, used in zip(types, uses, strict=True))
+    tallies = 4 * radix.DIGITS * sizes.threads // plan.target.warp_size
+    room = (plan.target.limits.shared_bytes - tallies - _STATIC_BYTES) // (sizes.threads * seat_bytes)
+    in_registers = sizes.key_bytes // max(4, sum(type_.size for type_ in types[: order.columns]))
+    items = min(max(min(in_registers, sizes.thread_bytes // seat_bytes), 1), room)
     if sizes.threads < radix.DIGITS or items < 1:
         return None
-    offsets = itertools.accumulate((round_up(sizes.threads * items * t.size, 16) for t in types), initial=0)
-    return radix.Layout(sizes.threads, items, tuple(zip(types, offsets, strict=False)))
+    counts = [sizes.threads * items * used for used in uses]
+    lengths = (round_up(count * type_.size, VECTOR_BYTES) for count, type_ in zip(counts, types, strict=True))
+    *offsets, end = itertools.accumulate(lengths, initial=0)
+    return radix.Layout(sizes.threads, items, tuple(zip(types, counts, offsets, strict=True)), end)
 
 
 def _columns(sources: Sequence[View], targets: Targets) -> Columns:

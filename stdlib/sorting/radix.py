@@ -12,6 +12,8 @@ import numpy as np
 
 from forgec.intrinsics import (
     assume,
+    async_commit,
+    async_wait,
     atomic_load,
     atomic_store,
     barrier,
@@ -35,7 +37,7 @@ from forgec.intrinsics import (
 )
 from forgec.runtime.kernel import kernel
 from forgec.stdlib import block
-from forgec.stdlib.sorting.columns import Columns, Order, Row
+from forgec.stdlib.sorting.columns import Columns, Order
 from forgec.types.composites import Const
 
 BITS = 8
@@ -100,7 +102,8 @@ class Ledger(NamedTuple):
 class Layout(NamedTuple):
     threads: int  # at least one for each digit
     items: int
-    columns: Any  # the type of each, and its offset in shared memory
+    stages: Any  # for each column and then for the origins, a type, a count and an offset in shared memory
+    shared_bytes: int
 
 
 @kernel
@@ -113,19 +116,21 @@ def sweep(
     only_count: Const[bool],
 ) -> None:
     """`counts` has each row's number of each digit. With `only_count`, tiles just publish their own."""
-    (number, tile), size, thread = (
-        divmod(block_idx(), ledger.tiles),
-        layout.threads * layout.items,
-        thread_idx(),
-    )
+    size, thread, warps = layout.threads * layout.items, thread_idx(), layout.threads // warp_size()
+    number, tile = divmod(block_idx(), ledger.tiles)
     row, present = columns.row(number), min(max(columns.length - tile * size, 1), size)
-    warps = layout.threads // warp_size()
     tallies, shifts = shared_array((warps, DIGITS), np.uint32), shared_array(DIGITS, _scalar(counts))
+    *stages, origins = (dynamic_shared(type_, count, offset) for type_, count, offset in layout.stages)
+    key_stages, value_stages = stages[: digit.order.columns], stages[digit.order.columns :]
     mine = warp_idx() * warp_size() * layout.items + lane_idx()
     seats = tuple(mine + step * warp_size() for step in range(layout.items))
     # An empty seat repeats the last element, but with the greatest digit, so that it stays behind the others.
     places = tuple(tile * size + min(seat, present - 1) for seat in seats)
     keys = tuple(row.keys(digit.order, place) for place in places)
+    for column, stage in enumerate(value_stages, len(key_stages)):
+        for place, seat in zip(places, seats, strict=True):
+            row.fetch(column, place, stage, seat)
+    async_commit()
     digits = tuple(
         digit.of(key) if seat < present else DIGITS - 1 for key, seat in zip(keys, seats, strict=True)
     )
@@ -145,21 +150,32 @@ def sweep(
             tallies[warp, thread], start = start, start + tallies[warp, thread]
     barrier()
 
-    stages = tuple(dynamic_shared(type_, size, offset) for type_, offset in layout.columns)
+    # Keys move to their new seats. Values stay where they landed, and `origins` leads to them.
     targets = tuple(tallies[warp_idx(), each] + rank for each, rank in zip(digits, ranks, strict=True))
-    for column, stage in enumerate(stages):
-        is_key = column < digit.order.columns
-        values = tuple(
-            key[column] if is_key else row.read(column, at) for key, at in zip(keys, places, strict=True)
-        )
-        for target, value in zip(targets, values, strict=True):
-            stage[target] = value
+    for target, key, seat in zip(targets, keys, seats, strict=True):
+        for stage, part in zip(key_stages, key, strict=True):
+            stage[target] = part
+        if value_stages:
+            origins[target] = seat
     if thread < DIGITS:
         earlier = ledger.before(thread, tile)
         ledger.publish(thread, earlier + count, 2)
         shifts[thread] = in_row + earlier - in_tile
+    async_wait()
     barrier()
-    _write_out(row, digit, stages, shifts, present, layout)
+
+    def send(seat: int) -> None:
+        key = tuple(stage[seat] for stage in key_stages)
+        position = int(shifts[digit.of(key)] + seat)
+        for column, value in enumerate(key + tuple(stage[origins[seat]] for stage in value_stages)):
+            row.write(column, position, value)
+
+    if present == size:
+        for step in unroll(range(layout.items)):
+            send(step * layout.threads + thread)
+    else:
+        for seat in range(thread, present, layout.threads):
+            send(seat)
 
 
 def _rank_in_warp(digits: Any, tally: Any) -> Any:
@@ -176,21 +192,6 @@ def _rank_in_warp(digits: Any, tally: Any) -> Any:
             tally[digit] = rank + 1
         ranks += (rank,)
     return ranks
-
-
-def _write_out(row: Row, digit: Digit, stages: Any, shifts: Any, present: int, layout: Layout) -> None:
-    def send(seat: int) -> None:
-        values = tuple(stage[seat] for stage in stages)
-        position = int(shifts[digit.of(values[: digit.order.columns])] + seat)
-        for column, value in enumerate(values):
-            row.write(column, position, value)
-
-    if present == layout.threads * layout.items:
-        for step in unroll(range(layout.items)):
-            send(step * layout.threads + thread_idx())
-    else:
-        for seat in range(thread_idx(), present, layout.threads):
-            send(seat)
 
 
 def _scalar(array: Any) -> Any:

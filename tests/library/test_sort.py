@@ -5,7 +5,7 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import pytest
-from folding import H100, around, like, matrices, same
+from folding import H100, TINY, around, like, matrices, same
 from support import ARCHITECTURES, assemble
 
 import forgec as fc
@@ -100,9 +100,10 @@ def test_bad_calls(device):
 
 
 @pytest.mark.parametrize("target", ARCHITECTURES)
-@pytest.mark.parametrize("length", [100, 10**5])
-def test_it_assembles(target, length):
-    assert "bar.sync" in assemble(stdlib.sort, np.zeros(length, np.float32), target=target)
+@pytest.mark.parametrize("length, checked", [(100, False), (10**5, False), (10**5, True)])
+def test_it_assembles(target, length, checked):
+    with fc.checked(checked), tuning.use(TINY if checked else H100):
+        assert "bar.sync" in assemble(stdlib.argsort, np.zeros(length, np.float32), target=target)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
