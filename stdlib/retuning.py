@@ -7,29 +7,30 @@ import math
 import operator
 import statistics
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from forgec.backends.device import Device
 from forgec.errors import CompileError
 from forgec.stdlib import tuning
-from forgec.stdlib.arguments import indices
 from forgec.stdlib.array import Array
-from forgec.stdlib.creation import empty
+from forgec.stdlib.counting import bincount
+from forgec.stdlib.creation import arange, empty
 from forgec.stdlib.elementwise import copy
 from forgec.stdlib.elementwise import map as map_elements
 from forgec.stdlib.multiplication.functions import matmul
 from forgec.stdlib.products import matvec, vecmat
 from forgec.stdlib.reduction.planning import reduce
 from forgec.stdlib.scanning.planning import scan
+from forgec.stdlib.sorting.planning import sort
 from forgec.stdlib.timing import benchmark
 
 # A smaller gain could be noise.
 _LEAST_GAIN = 0.01
 _MOST_PASSES = 3
 
-# It makes arrays whose sides are fractions of the longest, so that a CPU can take smaller ones.
+# `new(1, 8)` makes a matrix with the longest side, and an eighth of it.
 Maker = Callable[..., Array]
 Workload = Callable[..., Any]  # it takes `out`
 
@@ -74,8 +75,13 @@ _TILE = {
 }
 
 
-def _calls(primitive: Any, *operands: tuple[Array, ...], **options: Any) -> list[Workload]:
+def _calls(primitive: Any, *operands: tuple[Any, ...], **options: Any) -> list[Workload]:
     return [functools.partial(primitive, *each, **options) for each in operands]
+
+
+def _copied(primitive: Any) -> Workload:
+    """Gives `out` to a primitive that has none."""
+    return lambda *args, out=None: copy(primitive(*args), out)
 
 
 def _squares(*shares: int, **options: Any) -> Section:
@@ -100,6 +106,14 @@ SECTIONS = {
     "scan": Section(
         _SCAN, lambda new: _calls(scan, (new(1, 1),), (new(8, 8),)) + _calls(scan, (new(1, 8),), axis=0)
     ),
+    "count": Section(
+        {"threads": _powers(128, 1024), "blocks_per_sm": _powers(1, 8)},
+        lambda new: _calls(_copied(bincount), (new(1, 1, values=_byte).reshape(-1), 256)),
+    ),
+    "sort": Section(
+        {"threads": _powers(256, 512), "items": _powers(8, 32), "min_blocks": (1, 2, 3, 4)},
+        lambda new: _calls(_copied(sort), *((new(n, n, values=_hash).reshape(-1),) for n in (2, 8))),
+    ),
     "matmul.large": _squares(2, 4),
     "matmul.medium": _squares(8),
     "matmul.small": _squares(16),
@@ -123,7 +137,7 @@ def retune(
         times = []
         with tuning.use(candidate):
             for work, out in zip(workloads, outs, strict=True):
-                out[...] = math.nan
+                out[...] = 0
                 try:
                     timing = benchmark(functools.partial(work, out=out), samples=5, graph=True, device=device)
                 except (CompileError, ValueError):
@@ -161,14 +175,20 @@ def _neighbours(value: int, choices: tuple[int, ...]) -> list[int]:
     return [other for at, other in enumerate(choices) if abs(at - choices.index(value)) == 1]
 
 
-def _sample(device: Device, side: int, *shares: int) -> Array:
-    out = empty(tuple(side // share for share in shares), np.float32, device=device)
-    map_elements(_noise, indices(out.size), out=out.reshape(-1))
-    return out
-
-
-def _noise(index: int) -> np.float32:
-    """Small integers around zero. Their sums are exact in any order, so all sizes give the same results."""
+def _hash(index: int) -> np.uint32:
     bits = np.uint32(index) * np.uint32(0x9E3779B1)
-    bits = (bits ^ bits >> 15) * np.uint32(0x85EBCA77)
-    return np.float32(bits >> 29) * 2 - 7
+    return (bits ^ bits >> 15) * np.uint32(0x85EBCA77)
+
+
+def _byte(index: int) -> np.uint32:
+    return _hash(index) >> 24
+
+
+def _small_float(index: int) -> np.float32:
+    """Integers around zero. Their sums are exact in any order, so all sizes give the same results."""
+    return np.float32(_hash(index) >> 29) * 2 - 7
+
+
+def _sample(device: Device, side: int, *shares: int, values: Any = _small_float) -> Array:
+    shape = tuple(side // share for share in shares)
+    return cast(Array, map_elements(values, arange(math.prod(shape), device=device))).reshape(shape)
