@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import pyopencl as cl
 
 from forgec.backends import cache, isolation
+from forgec.backends.opencl.writer import is_warp_operation
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError, DeviceError
 
@@ -20,6 +22,8 @@ _EXTENSIONS = (
     "cl_khr_subgroup_ballot",
     "cl_khr_subgroup_shuffle",
 )
+# The CPU runtime makes warps by vectorising, and gives up at the endless loops that unswitching can leave.
+_CPU_OPTIONS = "-unswitch-threshold=0"
 
 
 @contextlib.contextmanager
@@ -58,9 +62,10 @@ def context_of(index: int) -> Any:
 def load(index: int, compiled: Compiled) -> Any:
     """A driver's compiler can crash too, so it runs apart, and this process only loads its result."""
     device, module = usable_devices()[index], compiled._binary
-    key = "opencl", device.name, device.driver_version, _options(device), module
+    key = "opencl", device.name, device.driver_version, _options(device), _CPU_OPTIONS, module
+    uses_warps = any(map(is_warp_operation, compiled._program.ops()))
     try:
-        binary = cache.fetch(key, lambda: isolation.call(_build, index, module))
+        binary = cache.fetch(key, lambda: isolation.call(_build, index, module, uses_warps))
     except CompileError as error:
         raise CompileError(error.message, error.hint, compiled._program.trace) from None
     with trying_to("load a kernel"):
@@ -69,12 +74,16 @@ def load(index: int, compiled: Compiled) -> Any:
         return cl._cl.Kernel(program, compiled._symbol)
 
 
-def _build(index: int, module: bytes) -> bytes:
+def _build(index: int, module: bytes, uses_warps: bool) -> bytes:
+    os.environ["CL_CONFIG_LLVM_OPTIONS"] = _CPU_OPTIONS
     device = usable_devices()[index]
     try:
         program = cl.Program(context_of(index), module).build(_options(device))
     except cl.Error as error:
         raise CompileError(f"the driver rejects this kernel:\n{error}") from None
+    if uses_warps and '" was not vectorized' in program.get_build_info(device, cl.program_build_info.LOG):
+        message = "Intel's CPU runtime cannot vectorise this kernel, so its warp operations would be wrong"
+        raise CompileError(message, "give every loop a way out, or use the `cpu` device")
     return bytes(program.binaries[0])
 
 

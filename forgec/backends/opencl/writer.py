@@ -20,6 +20,10 @@ SHARED_AND_GLOBAL = 0x300
 _MANGLED = {"i1": "b", "i8": "h", "i16": "t", "i32": "j", "i64": "m", "float": "f", "double": "d"}
 
 
+def is_warp_operation(op: Op) -> bool:
+    return op.name == "native" and op.detail.symbol in ("ballot", "GroupNonUniformShuffle", "ControlBarrier")
+
+
 class SpirvWriter(Writer):
     address_spaces = {Space.GLOBAL: 1, Space.SHARED: 3, Space.LOCAL: 0, Space.CONSTANT: 2}
 
