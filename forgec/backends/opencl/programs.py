@@ -22,8 +22,8 @@ _EXTENSIONS = (
     "cl_khr_subgroup_ballot",
     "cl_khr_subgroup_shuffle",
 )
-# The CPU runtime makes warps by vectorising, and gives up at the endless loops that unswitching can leave.
-_CPU_OPTIONS = "-unswitch-threshold=0"
+# The CPU runtime makes warps by vectorising, and gives up on what unswitching and peeling can leave.
+_CPU_OPTIONS = "-unswitch-threshold=0 -unroll-peel-max-count=0"
 
 
 @contextlib.contextmanager
