@@ -53,12 +53,12 @@ def optimize(module: Any, machine: Any, level: int, vectorize: bool) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
-def emit(bitcode: bytes, machine: tuple[str, str, str], as_text: bool, *flags: str) -> bytes:
-    """Object code or assembly for a triple, a processor and its features. All of these can be pickled."""
+def emit(bitcode: bytes, machine: tuple[str, str, str, int], as_text: bool, *flags: str) -> bytes:
+    """Object code or assembly for a triple, a processor, its features and a level of optimisation."""
     llvm = binding()
     for flag in flags:
         llvm.set_option("forgec", flag)
-    triple, processor, features = machine
-    emitter = llvm.Target.from_triple(triple).create_target_machine(processor, features, 3, "pic", "default")
+    triple, *settings = machine
+    emitter = llvm.Target.from_triple(triple).create_target_machine(*settings, "pic", "default")
     module = llvm.parse_bitcode(bitcode, llvm.create_context())
     return bytes(emitter.emit_assembly(module).encode() if as_text else emitter.emit_object(module))

@@ -21,9 +21,7 @@ def _built_in(name: str, axis: int) -> Any:
 
 @override(position.read_rank, "spirv")
 def _read_rank() -> Any:
-    # Intel's CPU runtime can take `rank % 16` to be consecutive across 32 lanes. A zero that it cannot see
-    # hides that ranks are.
-    return _built_in("LocalInvocationId", 0) ^ native("block_dim", np.uint32, 0, pure=True) >> 16
+    return _built_in("LocalInvocationId", 0)
 
 
 @override(position.read_position, "spirv")

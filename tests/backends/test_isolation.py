@@ -24,5 +24,5 @@ def test_an_abort_in_llvm_is_an_error(fresh):
     sine = "define double @f(double %x) {\n%y = call double @llvm.sin.f64(double %x)\nret double %y\n}"
     bitcode = llvm.binding().parse_assembly(sine).as_bitcode()
     with pytest.raises(fc.CompileError, match="gave up: .*(select|libcall)"):
-        isolation.call(llvm.emit, bitcode, ("nvptx64-nvidia-cuda", "sm_90", ""), True, fresh=fresh)
+        isolation.call(llvm.emit, bitcode, ("nvptx64-nvidia-cuda", "sm_90", "", 3), True, fresh=fresh)
     assert isolation.call(abs, -1, fresh=fresh) == 1

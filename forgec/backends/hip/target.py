@@ -100,7 +100,7 @@ class AmdTarget(Target):
             # llvmlite has no assembler for these GPUs, and the linker has.
             flags = f"--plugin-opt=mcpu={self.name}", *["--lto-emit-asm"] * as_text
             return rocm.link(module.as_bitcode(), *flags)
-        machine = self.triple, self.processor, self.features
+        machine = self.triple, self.processor, self.features, 3
         code = isolation.call(llvm.emit, module.as_bitcode(), machine, as_text)
         return code if as_text else rocm.link(code)
 

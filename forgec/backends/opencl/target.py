@@ -50,9 +50,10 @@ class SpirvTarget(Target):
         return module
 
     def emit(self, module: Any, as_text: bool = False) -> bytes:
+        # Above level 0, LLVM rewrites loops with integers of a few bits, and then widens those unmasked.
+        machine = self.triple, "", "", 0
         # LLVM remembers the labels of earlier SPIR-V modules, and mixes them into later ones.
-        args = module.as_bitcode(), (self.triple, "", ""), as_text, _EXTENSIONS
-        return isolation.call(llvm.emit, *args, fresh=True)
+        return isolation.call(llvm.emit, module.as_bitcode(), machine, as_text, _EXTENSIONS, fresh=True)
 
     def assembly(self, compiled: Compiled) -> str:
         return self.emit(compiled._optimized(), as_text=True).decode()
