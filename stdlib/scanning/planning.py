@@ -36,7 +36,6 @@ from forgec.types.composites import tuple_of
 
 _STRIP_BYTES = 64  # at most, of a strip's accumulators
 _DEEPEST = 32  # positions in a patch, each of which is compiled
-_FEW_GROUPS = 16
 
 
 @Primitive
@@ -133,8 +132,8 @@ def _stash(plan: Plan, strips: int, length: int, depth: int, value_bytes: int) -
         return 0, 1, min(depth, floor_power_of_two(length))
     groups = ceil_divide(strips, abreast)
     abreast = ceil_divide(strips, groups)
-    # When the running tiles all belong to a few chains, they wait long for each other, and should hold more.
-    patches = 2 if groups <= _FEW_GROUPS and room >= 2 * abreast else 1
+    # When the running tiles all follow one another, they wait long, and should hold more.
+    patches = 2 if groups == 1 and room >= 2 * abreast else 1
     return (
         abreast,
         patches,

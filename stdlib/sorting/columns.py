@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from forgec.intrinsics import async_copy
+from forgec.intrinsics import async_copy, thread_idx
 from forgec.stdlib.operands import Index, Strided, line, unravel
 from forgec.stdlib.sorting.keys import ordered_words
 from forgec.types.composites import Const
@@ -37,14 +37,17 @@ class Row(NamedTuple):
     def read(self, column: int, position: int) -> Any:
         return self.sources[column].load((*self.index, position), line(len(self.index) + 1, 1))[0]
 
-    def fetch(self, column: int, position: int, stage: Any, seat: int) -> None:
-        """Starts copying an element to shared memory."""
-        source = self.sources[column]
-        if isinstance(source, Strided) and source.run:
-            at = source.locate((*self.index, position), (0,) * len(source.axes), 1)
-            async_copy(stage, seat, source.array, at, 1, aligned=True)
-        else:
-            stage[seat] = self.read(column, position)
+    def fetch(self, column: int, start: int, count: int, stage: Any, threads: int) -> None:
+        """The whole block starts copying some elements to shared memory."""
+        source, done = self.sources[column], 0
+        if isinstance(source, Strided) and source.run and source.axes[-1] == len(self.index):
+            run = 1 if source.backwards else source.run
+            done = count - count % run
+            for at in range(thread_idx() * run, done, threads * run):
+                index = source.locate((*self.index, start + at), (0,) * len(source.axes), run)
+                async_copy(stage, at, source.array, index, run, aligned=True)
+        for at in range(done + thread_idx(), count, threads):
+            stage[at] = self.read(column, start + at)
 
     def keys(self, order: Order, position: int) -> Any:
         return tuple(self.read(column, position) for column in range(order.columns))

@@ -187,5 +187,5 @@ def _columns(sources: Sequence[View], targets: Targets) -> Columns:
     shape = sources[0].shape
     space = Space(shape, Input(tuple(sources), together), Input(tuple(targets), together))
     rows = space.merged(space.axes[:-1])
-    placed = space.place([*rows, space.axes[-1]], line(len(rows) + 1, 1))
+    placed = space.place([*rows, space.axes[-1]], line(len(rows) + 1, VECTOR_BYTES))
     return Columns(placed[0].sources, placed[1].sources, extents(rows), shape[-1])

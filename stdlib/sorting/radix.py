@@ -128,8 +128,7 @@ def sweep(
     places = tuple(tile * size + min(seat, present - 1) for seat in seats)
     keys = tuple(row.keys(digit.order, place) for place in places)
     for column, stage in enumerate(value_stages, len(key_stages)):
-        for place, seat in zip(places, seats, strict=True):
-            row.fetch(column, place, stage, seat)
+        row.fetch(column, tile * size, present, stage, layout.threads)
     async_commit()
     digits = tuple(
         digit.of(key) if seat < present else DIGITS - 1 for key, seat in zip(keys, seats, strict=True)
