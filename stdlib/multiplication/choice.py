@@ -17,6 +17,8 @@ _SHORTEST_SIDE = 8
 _SHALLOWEST = 4
 # What bringing an element from shared memory costs a thread, in products.
 _LOAD_COST = 1.5
+# What starting and finishing cost a team, in terms.
+_TEAM_COST = 8
 
 
 class Choice(NamedTuple):
@@ -38,15 +40,16 @@ def choose(plan: Plan, a: View, b: View, ring: Any) -> Choice:
     fitting = [choice for choice in choices if choice.shared_bytes <= plan.target.limits.shared_bytes]
     if not fitting:
         raise ValueError(f"no tile in the tuning table fits the shared memory of {plan.target}")
-    return min(fitting, key=lambda choice: _duration(choice, plan.sm_count))
+    return min(fitting, key=lambda choice: _duration(choice, a.shape[-1], plan.sm_count))
 
 
-def _duration(choice: Choice, sm_count: int) -> float:
+def _duration(choice: Choice, length: int, sm_count: int) -> float:
     """Blocks run in waves, and the last takes as long as any, however few it has."""
     tile = choice.tile
     waves = ceil_divide(choice.blocks, sm_count * tile.min_blocks)
     loads = 1 / tile.thread_rows + 1 / tile.thread_columns
-    return waves * tile.min_blocks * tile.rows * tile.columns * (1 + _LOAD_COST * loads)
+    terms = length + _TEAM_COST * tile.slices
+    return waves * tile.min_blocks * tile.rows * tile.columns * terms * (1 + _LOAD_COST * loads)
 
 
 def _adapt(tile: Tile, a: View, b: View, sum_size: int, warp_size: int) -> Choice:
