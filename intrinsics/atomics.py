@@ -143,6 +143,9 @@ def _update(operation: str, x: Any, i: Any, value: Any, order: str, scope: str) 
     while True:
         old = reinterpret(seen, element)
         new = _updated(operation, old, value)
+        # Most values lose to an extreme, and a swap that changes nothing would only queue behind the others.
+        if order == "relaxed" and reinterpret(new, bits) == seen:
+            return old
         expected, seen = seen, swap_word(pointer, seen, reinterpret(new, bits), order, scope)
         if seen == expected:
             return old

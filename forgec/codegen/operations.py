@@ -113,6 +113,10 @@ def _cast(instruction: str) -> Callable[[Writer, Op], None]:
     return write
 
 
+def _generalize(w: Writer, op: Op) -> None:
+    _cast("bitcast" if w.type(op.args[0]) == w.type(op.results[0]) else "addrspacecast")(w, op)
+
+
 def _offset(w: Writer, op: Op) -> None:
     pointer, index, stride = op.args
     if isinstance(stride, Literal) and 0 <= stride.number < 2**31:
@@ -196,6 +200,7 @@ OPERATIONS: dict[str, Callable[[Writer, Op], None]] = {
     "convert": _convert,
     "bitcast": _cast("bitcast"),
     "address": _cast("ptrtoint"),
+    "generalize": _generalize,
     "pointer": _cast("inttoptr"),
     "allocate": lambda w, op: w.bind(op.results[0], w.memory(op.detail)),
     "offset": _offset,

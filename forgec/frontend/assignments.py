@@ -18,7 +18,7 @@ from forgec.types.composites import Composite, annotated_type
 
 @lowers(ast.Assign)
 def _assign(b: Builder, node: ast.Assign) -> None:
-    value = b.evaluate(node.value)
+    value = b.evaluate(node.value, all(isinstance(target, ast.Name) for target in node.targets))
     for target in node.targets:
         assign(b, target, value)
 

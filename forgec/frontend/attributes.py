@@ -16,7 +16,7 @@ from forgec.frontend import arithmetic, arrays, whole_arrays
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert
 from forgec.frontend.host import fold, read, trusted
-from forgec.frontend.memory import Place
+from forgec.frontend.memory import Place, reinterpret
 from forgec.frontend.registry import expands, macro
 from forgec.frontend.source import in_library
 from forgec.frontend.subscripts import fetch
@@ -31,6 +31,7 @@ from forgec.frontend.values import (
     describe,
     number_type,
     pack,
+    type_of,
 )
 from forgec.types.composites import Composite, Type, annotated_type, field_annotations
 from forgec.types.dtypes import element_type, to_dtype
@@ -143,6 +144,14 @@ def _astype(b: Builder, number: Item, dtype: Item) -> Item:
 
 
 @macro
+def _view_number(b: Builder, number: Item, dtype: Item) -> Item:
+    source, target = type_of(number), as_type(dtype)
+    if source.size != target.size:
+        raise CompileError(f"cannot view {source} as {target}: the sizes differ")
+    return reinterpret(b, number, source, target)
+
+
+@macro
 def _conjugate(b: Builder, number: Item) -> Item:
     if isinstance(number, Static):
         return fold(b, operator.methodcaller("conjugate"), number)
@@ -173,6 +182,8 @@ _OF_ARRAYS: dict[str, Callable[[Builder, ArrayView], Item]] = {
     "dtype": lambda b, array: Static(to_dtype(array.element)),
     "T": lambda b, array: dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1]),
     "reshape": _method(_reshape),
+    "ravel": lambda b, array: Partial(Static(_reshape), [array, Static(-1)]),
+    "flat": lambda b, array: array if len(array.shape) == 1 else arrays.reshape(b, array, (Static(-1),)),
     "view": _method(_view),
 }
 
@@ -183,4 +194,5 @@ _OF_NUMBERS: dict[str, Callable[[Builder, Item], Item]] = {
     "conjugate": _method(_conjugate),
     "conj": _method(_conjugate),
     "astype": _method(_astype),
+    "view": _method(_view_number),
 }

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from forgec.errors import CompileError, Location
-from forgec.frontend import limits
+from forgec.frontend import limits, prelude
 from forgec.frontend.captures import Captures
 from forgec.frontend.emitter import Emitter
 from forgec.frontend.source import Source
 from forgec.frontend.unsupported import refuse_syntax
-from forgec.frontend.values import Aggregate, Conflict, Item, Static
+from forgec.frontend.values import Aggregate, Conflict, Item, Static, is_optional
 from forgec.tree.nodes import Buffer, Jump, Message, Op, Parameter, Value
 from forgec.types.composites import Type
 from forgec.types.scalars import Scalar
@@ -84,7 +84,6 @@ class Frame:
     declared: dict[str, Type] = field(default_factory=dict)
     loops: list[LoopState] = field(default_factory=list)
     returns: Meeting | None = None
-    unused: Any = None  # the latest expression that was a statement
     is_kernel: bool = False
     in_subscript: bool = False
 
@@ -123,8 +122,10 @@ class Builder(Emitter):
             op.trace = self.trace()
         return op
 
-    def evaluate(self, node: ast.expr) -> Item:
+    def evaluate(self, node: ast.expr, may_be_none: bool = False) -> Item:
         item = self.visit(node)
+        if is_optional(item) and not may_be_none:
+            return self.call(prelude.present, *item.items)
         if type(item) is Conflict:
             self.frame.node = node
             subject = f"`{node.id}`" if isinstance(node, ast.Name) else "this"

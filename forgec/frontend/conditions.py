@@ -30,7 +30,9 @@ def _if(b: Builder, node: ast.If) -> None:
 
 @lowers(ast.IfExp)
 def _if_expression(b: Builder, node: ast.IfExp) -> Item:
-    return branch(b, condition(b, node.test), lambda: b.evaluate(node.body), lambda: b.evaluate(node.orelse))
+    return branch(
+        b, condition(b, node.test), lambda: b.evaluate(node.body, True), lambda: b.evaluate(node.orelse, True)
+    )
 
 
 @lowers(ast.BoolOp)
@@ -72,14 +74,16 @@ def short_circuit(b: Builder, first: Item, go_on_if: bool, rest: Callable[[], It
 
 @lowers(ast.Compare)
 def _compare(b: Builder, node: ast.Compare) -> Item:
+    may_be_none = all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
+
     def compare_from(position: int, left: Item) -> Item:
-        right = b.evaluate(node.comparators[position])
+        right = b.evaluate(node.comparators[position], may_be_none)
         result = _compare_pair(b, node.ops[position], left, right)
         if position + 1 == len(node.ops):
             return result
         return short_circuit(b, result, True, lambda: compare_from(position + 1, right))
 
-    return compare_from(0, b.evaluate(node.left))
+    return compare_from(0, b.evaluate(node.left, may_be_none))
 
 
 def _compare_pair(b: Builder, op: ast.cmpop, left: Item, right: Item) -> Item:

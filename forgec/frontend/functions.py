@@ -6,13 +6,13 @@ import ast
 from collections.abc import Callable
 
 from forgec.errors import CompileError
-from forgec.frontend import limits, prelude
+from forgec.frontend import limits
 from forgec.frontend.builder import Builder, DeadEnd, Frame, lowers
 from forgec.frontend.host import read, trusted
 from forgec.frontend.paths import Meeting
 from forgec.frontend.source import Source, source_of
 from forgec.frontend.unsupported import suggest
-from forgec.frontend.values import NONE, Closure, Item, Static, is_none, pack
+from forgec.frontend.values import NONE, Closure, Item, Static, pack
 
 
 @lowers(ast.Lambda)
@@ -32,7 +32,11 @@ def _def(b: Builder, node: ast.FunctionDef) -> None:
 
 @lowers(ast.Return)
 def _return(b: Builder, node: ast.Return) -> None:
-    value = b.visit(node.value) if isinstance(node.value, ast.Call) else node.value and b.evaluate(node.value)
+    value = (
+        b.visit(node.value)
+        if isinstance(node.value, ast.Call)
+        else node.value and b.evaluate(node.value, may_be_none=True)
+    )
     if b.frame.is_kernel and value and getattr(value, "peek", value) is not None:
         raise CompileError("a kernel cannot return a value", "store it in an array argument")
     assert b.frame.returns is not None
@@ -41,7 +45,6 @@ def _return(b: Builder, node: ast.Return) -> None:
 
 @lowers(ast.Expr)
 def _expression_statement(b: Builder, node: ast.Expr) -> None:
-    b.frame.unused = node.value
     b.visit(node.value)
 
 
@@ -79,10 +82,6 @@ def run_frame(b: Builder) -> Item:
     frame = b.frame
     frame.returns = Meeting(b)
     b.execute(frame.source.scope.body)
-    is_used = frame.caller is not None and frame.caller.node is not frame.caller.unused
-    if b.ported and b.body is not None and is_used and not all(is_none(e.value) for e in frame.returns.edges):
-        # numba lets an `if` and `elif` without an `else` pass, as long as one of them applies.
-        b.attempt(lambda: b.call(prelude.reach_end))
     frame.returns.arrive()
     return frame.returns.close(frame.source.scope.cells)
 

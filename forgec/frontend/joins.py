@@ -23,8 +23,11 @@ from forgec.frontend.values import (
     Conflict,
     Item,
     Static,
+    as_optional,
     complex_number,
     describe,
+    is_none,
+    is_optional,
     number_type,
 )
 from forgec.tree import bounds
@@ -38,6 +41,7 @@ Blanks = dict[Value, None]  # an ordered set
 Arrival = tuple[Item | None, Facts]  # None where the path has not set the name
 
 _NATURAL = (0, INT.limits[1])
+_HAVE_GENERIC_POINTERS = ("cuda", "cpu")
 _EXTENT_GUESSES = ((0, SMALL_LIMIT), (-SMALL_LIMIT, SMALL_LIMIT), _NATURAL)
 
 
@@ -61,17 +65,22 @@ def _merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
     holds_data = number_type(first) or isinstance(first, Value | Aggregate | ArrayView)
     if (len(items) == len(arrivals) or not holds_data) and all(_same(b, first, item) for item in items):
         return first
+    if b.ported and any(is_none(item) or is_optional(item) for item in items):
+        if not all(map(is_optional, items)):
+            return _merge(b, [(item and as_optional(item), facts) for item, facts in arrivals], blanks)
     if all(map(number_type, items)):
         return _merge_numbers(b, arrivals, blanks)
+    mixes_spaces = b.ported and b.target.family in _HAVE_GENERIC_POINTERS
     for item in items:
-        if not holds_data or _outline(item) != _outline(first):
+        if not holds_data or _outline(item, mixes_spaces) != _outline(first, mixes_spaces):
             if describe(item) != describe(first):
                 raise CompileError(f"is {describe(first)} on one path and {describe(item)} on another")
             raise CompileError(
                 f"is a different {describe(first)} on each path, and must be one at compile time"
             )
     if isinstance(first, Value):
-        return _blank(first.type, None, blanks)
+        is_uniform = all(item.type is first.type for item in items)
+        return _blank(first.type if is_uniform else Space.GENERIC, None, blanks)
     columns = zip(*(parts(item) if item else [None] * len(parts(first)) for item, _ in arrivals), strict=True)
     facts = [known for _, known in arrivals]
     merged = _with_parts(
@@ -149,11 +158,14 @@ def fill(b: Builder, merged: Item, item: Item | None, blanks: Blanks) -> Iterato
     """What `item` puts in each blank of `merged`, in order. An unset name puts zeros."""
     if isinstance(merged, Value):
         if merged in blanks:
-            if item is None or isinstance(merged.type, Space):
-                yield item or Literal(merged.type, 0)
+            if item is None:
+                yield Literal(merged.type, 0)
+            elif isinstance(merged.type, Space):
+                yield item if item.type is merged.type else b.compute("generalize", merged.type, item)
             else:
                 yield lower(b, item, merged.type)
     elif isinstance(merged, Aggregate | ArrayView):
+        item = item and (as_optional(item) if is_optional(merged) else item)
         if item is not None and (type_ := number_type(merged)):
             if merged.items[0] not in blanks:  # type: ignore[union-attr]
                 return
@@ -188,9 +200,11 @@ def _with_parts(item: Aggregate | ArrayView, new: list[Item]) -> Item:
     )
 
 
-def _outline(item: Item) -> Hashable:
+def _outline(item: Item, any_space: bool = False) -> Hashable:
     if isinstance(item, ArrayView):
-        return item.element, len(item.shape), item.pointer.type
+        return item.element, len(item.shape), any_space or item.pointer.type
+    if any_space and isinstance(item, Value) and isinstance(item.type, Space):
+        return Space
     if isinstance(item, Aggregate):
         return item.cls, item.names, len(item.items)
     return item.type if isinstance(item, Value) else id(item)

@@ -33,7 +33,7 @@ class Place:
         return Place(pointer, type_, alignment_of(self.alignment, offset), self.buffers)
 
     def mark_written(self) -> None:
-        if self.pointer.type is Space.CONSTANT:
+        if any(buffer.space is Space.CONSTANT for buffer in self.buffers):
             raise CompileError("this array is constant")
         for buffer in self.buffers:
             buffer.written = True

@@ -28,6 +28,7 @@ from forgec.frontend.values import (
     constant,
     describe,
     is_none,
+    is_optional,
     number_type,
     pack,
 )
@@ -102,7 +103,8 @@ def compare(b: Builder, name: str, x: Item, y: Item) -> Item:
 
 def identical(b: Builder, x: Item, y: Item) -> Item:
     if is_none(x) or is_none(y):
-        return Static(is_none(x) and is_none(y))
+        other = y if is_none(x) else x
+        return logical_not(b, other.items[0]) if is_optional(other) else Static(is_none(other))
     if isinstance(x, Static) and isinstance(y, Static):
         return fold(b, operator.is_, x, y)
     if any(isinstance(item, Static) and not number_type(item) for item in (x, y)):

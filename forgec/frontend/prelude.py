@@ -90,5 +90,7 @@ def _is_contiguous(shape: Any, strides: Any, step: int) -> bool:
     )
 
 
-def reach_end() -> None:
-    raise TypeError("a function that has a result ended without `return`")
+def present(flag: bool, value: Any) -> Any:
+    if not flag:
+        raise TypeError("this is None")
+    return value

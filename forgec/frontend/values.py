@@ -154,6 +154,20 @@ def is_none(item: Item) -> bool:
     return type(item) is Static and item.peek is None
 
 
+class _Optional:
+    """The class of a `ported` kernel's value that is None on some paths: a flag, and what it is otherwise."""
+
+
+def is_optional(item: Item) -> bool:
+    return type(item) is Aggregate and item.cls is _Optional
+
+
+def as_optional(item: Item) -> Aggregate:
+    if is_optional(item):
+        return item
+    return Aggregate(_Optional, (), (Static(False), None) if is_none(item) else (Static(True), item))
+
+
 def number_type(item: Item) -> Scalar | None:
     if type(item) is Static:
         return BY_CLASS.get(type(item.peek))

@@ -14,7 +14,7 @@ import numpy as np
 
 from forgec.frontend import whole_arrays
 from forgec.frontend.builder import Builder
-from forgec.frontend.conversions import convert
+from forgec.frontend.conversions import convert, lower
 from forgec.frontend.values import Aggregate, ArrayView, Item, Static, number_type
 from forgec.types.promotion import promote
 from forgec.types.scalars import BOOL, FLOAT, FLOAT32, FLOAT64, INT, INT16, UINT64, Scalar
@@ -39,6 +39,8 @@ def operands(b: Builder, name: str, x: Item, y: Item) -> tuple[Item, Item]:
         type_ = FLOAT32
     else:
         type_ = _inexact(*types)
+    if name == "pow" and type_ is INT and isinstance(y, Static) and y.value < 0:
+        return convert(b, x, INT), lower(b, y, INT)  # It is 0, where a constant would be refused.
     if name == "truediv" and type_.is_integer:
         type_ = FLOAT64
     return convert(b, x, type_, explicit=True), convert(b, y, type_, explicit=True)

@@ -19,7 +19,11 @@ _STAGED = np.ndarray | np.void | enum.Enum
 
 def host_arrays(args: tuple[Any, ...]) -> bool:
     """Whether there is anything to copy."""
-    return any(host_arrays(arg) if isinstance(arg, tuple) else isinstance(arg, _STAGED) for arg in args)
+    return any(host_arrays(arg) if isinstance(arg, tuple) else _is_staged(arg) for arg in args)
+
+
+def _is_staged(arg: Any) -> bool:
+    return isinstance(arg, _STAGED) or (type(arg) is int and arg >= 2**63)
 
 
 class Staging:
@@ -39,6 +43,8 @@ class Staging:
             return getattr(value, "_make", tuple)(map(self._stage, value))
         if isinstance(value, enum.Enum):
             return value.value
+        if type(value) is int and 2**63 <= value < 2**64:
+            return np.uint64(value)
         if isinstance(value, np.void):
             value = np.asarray(value)
         if not isinstance(value, np.ndarray):

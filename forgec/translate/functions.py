@@ -15,6 +15,8 @@ _WHOLE_WARP = 0xFFFFFFFF
 def call(c: Context, name: str, old: cst.Call, new: cst.Call) -> Any:
     if name == "cuda.pinned":
         return c.fill("contextlib.nullcontext()")
+    if name == "cuda.is_available" and isinstance(c.module.parents[old], cst.If | cst.UnaryOperation):
+        return c.fill("fc.devices()")
     if name in ("cuda.grid", "cuda.gridsize"):
         return _position(c, "global_idx" if name == "cuda.grid" else "global_dim", old, new)
     parameters, template = tables.CALLS[name]

@@ -25,6 +25,7 @@ class Space(Enum):
     SHARED = "shared"
     LOCAL = "local"
     CONSTANT = "constant"
+    GENERIC = "generic"  # any of those, as only the running kernel knows
 
     def __repr__(self) -> str:
         return self.value

@@ -85,6 +85,7 @@ PRIMITIVES: dict[str, Rule] = {
     "offset": lambda args, results: args == [*results, INT, INT],
     "address": lambda args, results: isinstance(args[0], Space) and results == [INT],
     "pointer": lambda args, results: args == [INT] and isinstance(results[0], Space),
+    "generalize": lambda args, results: isinstance(args[0], Space) and results == [Space.GENERIC],
     "load": lambda args, results: _access(args[0], results),
     "store": lambda args, results: _access(args[0], args[1:]),
     "assume": lambda args, results: args == [BOOL],

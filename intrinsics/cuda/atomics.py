@@ -21,7 +21,8 @@ def _qualifiers(pointer: Any, order: str, scope: str, after_fence: str) -> str:
     """PTX has sequential consistency only as a fence, before an access of the order `after_fence`."""
     if order == "seq_cst":
         _order_memory(order, scope)
-    return f"{after_fence if order == 'seq_cst' else order}.{_scope(scope)}.{space_of(pointer)}"
+    space = "" if space_of(pointer) == "generic" else f".{space_of(pointer)}"
+    return f"{after_fence if order == 'seq_cst' else order}.{_scope(scope)}{space}"
 
 
 @override(ordering.order_memory, "cuda")

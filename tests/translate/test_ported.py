@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from support import assemble
 
 import forgec as fc
 
@@ -69,7 +70,7 @@ def test_a_function_that_ends_without_its_result_fails(device):
     def compute(out):
         out[0] = sign(out[0])
 
-    with pytest.raises(fc.KernelError, match="without `return`"):
+    with pytest.raises(fc.KernelError, match="is None"):
         compute[1, 1](np.zeros(1))
 
 
@@ -144,3 +145,41 @@ def test_calls_of_a_function_share_its_shared_array(device):
 
     twice[1, 1](out := np.zeros(1))
     assert out[0] == 3
+
+
+def test_values_that_may_be_none(device):
+    def find(x, wanted):
+        for i in range(len(x)):
+            if x[i] == wanted:
+                return i, x[i:]
+
+    @fc.kernel(ported=True)
+    def search(x, out):
+        best = None
+        for wanted in range(4):
+            found = find(x, wanted)
+            out[wanted] = -1 if found is None else len(found[1])
+            if found is not None and (best is None or found[0] > best):
+                best = found[0]
+        out[4] = best
+
+    search[1, 1](np.array([3, 9, 1]), out := np.zeros(5))
+    assert out.tolist() == [-1, 1, -1, 3, 2]
+
+
+def test_a_variable_may_be_in_any_memory(device):
+    table = np.array([[8.0]])
+
+    @fc.kernel(ported=True)
+    def visit(x, out):
+        shared, own = fc.shared_array(1, np.float64), fc.local_array(1, np.float64)
+        shared[0], own[0], here = 2, 4, x
+        for i in range(4):
+            out[i] = here[0]
+            here = shared if i == 0 else own if i == 1 else table.ravel()
+        target = shared if out[0] > 5 else x
+        fc.atomic_add(target, 0, np.float32(1).view(np.int32) >> 23)
+
+    visit[1, 1](x := np.ones(1), out := np.zeros(4))
+    assert out.tolist() == [1, 2, 4, 8] and x[0] == 128
+    assert "cvta" in assemble(visit, x, out)

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda, float32
 
-SMALL, LARGE = (256, 3), (2**19, 100)  # inputs, epochs
+SMALL, LARGE = (256, 3), (2**19, 120)  # inputs, epochs
 TOLERANCE = 1e-4
 HIDDEN = 16
 RATE = MOMENTUM = 0.3

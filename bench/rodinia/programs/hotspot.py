@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda, float32
 
-SMALL, LARGE = (50, 6), (2048, 300)  # the side, steps
+SMALL, LARGE = (50, 6), (2048, 500)  # the side, steps
 TOLERANCE = 1e-5
 TILE = 16
 HALO = 2

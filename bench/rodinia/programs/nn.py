@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import cuda
 
-SMALL, LARGE = (5000, 4), (4_000_000, 400)  # records, places
+SMALL, LARGE = (5000, 4), (4_000_000, 550)  # records, places
 TOLERANCE = 1e-5
 RECORD = np.dtype([("lat", np.float32), ("lng", np.float32)], align=True)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda, int32
 
-SMALL, LARGE = (64,), (8192,)
+SMALL, LARGE = (64,), (20480,)
 TOLERANCE = 0
 B = 16
 EDGED = B + 1

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import cuda, float64
 
-SMALL, LARGE = (1024, 4), (2**20, 30)  # particles, frames
+SMALL, LARGE = (1024, 4), (2**20, 36)  # particles, frames
 TOLERANCE = 1e-3
 THREADS = 256
 SIDE = 128

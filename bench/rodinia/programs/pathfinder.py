@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda, types
 
-SMALL, LARGE = (40, 1000, 2), (100, 500_000, 60)  # rows, columns, times that the grid repeats
+SMALL, LARGE = (40, 1000, 2), (100, 500_000, 130)  # rows, columns, times that the grid repeats
 TOLERANCE = 0
 THREADS = 256
 HALO = 20

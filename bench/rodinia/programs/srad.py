@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda, float32, void
 
-SMALL, LARGE = (40, 3), (2048, 100)  # the side, iterations
+SMALL, LARGE = (40, 3), (2048, 120)  # the side, iterations
 TOLERANCE = 1e-4
 RATE = 0.5
 SAMPLED_ROWS = 8

@@ -32,7 +32,7 @@ ARCHITECTURES = {
 
 
 class CudaWriter(Writer):
-    address_spaces = {Space.GLOBAL: 1, Space.SHARED: 3, Space.LOCAL: 0, Space.CONSTANT: 1}
+    address_spaces = {Space.GLOBAL: 1, Space.SHARED: 3, Space.LOCAL: 0, Space.CONSTANT: 1, Space.GENERIC: 0}
 
     def module(self) -> str:
         bounds = {"maxntid": self.options.max_threads, "minctasm": self.options.min_blocks}
