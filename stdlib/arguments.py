@@ -56,7 +56,7 @@ def function(value: Any, name: str) -> Any:
 
 
 def on_elements(f: Any, name: str, operands: list[Input]) -> Any:
-    """`f` for the operands' sources. A tuple of arrays is one argument if `f` has a parameter for each operand."""
+    """`f` for the operands' sources. A tuple is one argument if `f` has a parameter for each operand."""
     parameters = getattr(getattr(function(f, name), "__code__", None), "co_argcount", 0)
     if parameters != len(operands) or all(operand.make is alone for operand in operands):
         return f

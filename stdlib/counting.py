@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
 @kernel
 def count_bins(rows: Rows, counts: Any, width: Const[int], copies: Const[int]) -> None:
-    """A block counts in shared memory if there is room. Lanes use different copies, and so different banks."""
+    """A block counts in shared memory if there is room. Lanes use different copies and banks."""
     (row, part), bins, thread = divmod(block_idx(), rows.blocks), counts.shape[1], thread_idx()
 
     def count_globally(at: Any) -> None:
@@ -105,7 +105,7 @@ def plan_counts(
     """Adds to `counts`, which has a row for each index of the first `row_axes` axes."""
     if 0 in shape or 0 in counts.shape:
         return
-    space, sizes = Space(shape, x), plan.table.count
+    space, sizes = Space(shape, x), plan.table.counting
     kept = space.merged(space.axes[:row_axes])
     folded = space.by_stride(space.axes[row_axes:], space.largest(len(space.views)))
     (rows, bins), length, width = counts.shape, math.prod(extents(folded)), run_length(views_of(x))
@@ -139,7 +139,7 @@ def _count(plan: Plan, x: View, bin_of: Any, bins: int) -> View:
 
 @Primitive
 def bincount(plan: Plan, x: Any, length: int) -> Any:
-    """How often each of `range(length)` occurs in an array of integers, as int64. Other values are ignored."""
+    """How often each of `range(length)` occurs in an array of integers, as int64. Others are ignored."""
     if not isinstance(x, View) or x.dtype.kind not in "biu":
         raise TypeError("`x` must be an array of integers")
     if operator.index(length) < 0:

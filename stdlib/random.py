@@ -51,7 +51,7 @@ def uniform(seed: Any, counter: Any, dtype: Any = np.float32) -> Any:
 
 
 def normal(seed: Any, counter: Any, dtype: Any = np.float32) -> Any:
-    """A standard normal number, by Box and Muller's method from the uniforms of an even and an odd counter."""
+    """A standard normal number, by Box and Muller's method from an even and an odd counter's uniforms."""
     even = np.uint64(counter) // 2 * 2
     radius, angle = math.sqrt(2 * exponential(seed, even, dtype)), math.tau * uniform(seed, even + 1, dtype)
     return radius * (math.cos(angle) if np.uint64(counter) == even else math.sin(angle))

@@ -106,7 +106,7 @@ SECTIONS = {
     "scan": Section(
         _SCAN, lambda new: _calls(scan, (new(1, 1),), (new(8, 8),)) + _calls(scan, (new(1, 8),), axis=0)
     ),
-    "count": Section(
+    "counting": Section(
         {"threads": _powers(128, 1024), "blocks_per_sm": _powers(1, 8)},
         lambda new: _calls(_copied(bincount), (new(1, 1, values=_byte).reshape(-1), 256)),
     ),

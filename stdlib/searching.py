@@ -58,7 +58,7 @@ def _plan_find(plan: Plan, x: Any, test: Any, backwards: bool) -> View:
     if backwards:
         tests = replace_views(tests, lambda view: layout.flip(view, *range(len(shape))))
     if size:
-        space, sizes = Space(shape, tests), plan.table.count
+        space, sizes = Space(shape, tests), plan.table.counting
         flat, width = space.merged(space.axes), run_length(views_of(tests), _STEP_BYTES)
         width = math.gcd(width, flat[-1].length) if len(flat) > 1 else width
         (tests,) = space.place(flat, line(len(flat), width))

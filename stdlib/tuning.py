@@ -80,7 +80,7 @@ class Table(NamedTuple):
     reduce_across: ReduceSizes  # for rows that lie side by side
     scan: ScanSizes
     matmul: MatmulSizes
-    count: CountSizes = CountSizes()
+    counting: CountSizes = CountSizes()
     sort: SortSizes = SortSizes()
 
 

@@ -17,7 +17,7 @@ TINY = H100._replace(
         64, 32, 32, least_items=1, strip_depth_bytes=16, stash_bytes=2048, strips=2, serial_strips_per_sm=1
     ),
     matmul=tuning.MatmulSizes(*[tuning.Tile(32, 16, 4, 4, 4, stages=3, slices=2, band=2)] * 4, 32),
-    count=tuning.CountSizes(threads=64, blocks_per_sm=1, shared_bytes=8192),
+    counting=tuning.CountSizes(threads=64, blocks_per_sm=1, shared_bytes=8192),
     sort=tuning.SortSizes(key_bytes=8, network_length=128, network_seats=64, network_threads=32),
 )
 

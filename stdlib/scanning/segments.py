@@ -1,4 +1,4 @@
-"""`reduce` and `scan` with `segments=`. Both are a tiled scan, so the work is even whatever the segments are."""
+"""`reduce` and `scan` with `segments=`. Both are a tiled scan, so uneven segments make even work."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ class Tiling(NamedTuple):
 def plan_tiling(
     plan: Plan, x: Input, out: Output, shape: Shape, order: Iterable[int], accumulator_bytes: int
 ) -> Tiling | None:
-    """The axes make one sequence in `order`. None if the device works serially, or the elements are too large."""
+    """The axes make one sequence in `order`. None if the device works serially, or no tile fits."""
     space, sizes = Space(shape, x, out), plan.table.scan
     flat = space.merged(space.axes[at] for at in order)
     # A vector does not cross from one axis to the next.

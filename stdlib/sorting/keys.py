@@ -13,7 +13,7 @@ from forgec.types.scalars import sized
 
 
 def ordered_words(key: Any, descending: bool) -> Any:
-    """A tuple, the most significant word first. NaNs come last in either direction, and the zeros are equal."""
+    """A tuple, the most significant word first. NaNs come last either way, and the zeros are equal."""
     if (parts := members_of(key)) is not None:
         return tuple(word for part in parts for word in ordered_words(part, descending))
     if isinstance(key, complex | np.complexfloating):

@@ -17,7 +17,7 @@ from forgec.types.composites import Const
 def sort_short_rows(
     columns: Columns, order: Order, rows: int, bits: int, seats: int, type_: Const[Any]
 ) -> None:
-    """A row has `2**bits` of a block's seats. Each holds a key and its position, which keeps the sort stable."""
+    """A row has `2**bits` of a block's seats. Each holds a key and its position, for stability."""
     board, width, length = dynamic_shared(type_, seats), 1 << bits, columns.length
     first = block_idx() * (seats >> bits)
     taken = min(seats, rows - first << bits)

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def _sort(
             [None if each is None else _as_rows(plan, each, axis, axes) for each in part]
             for part in (sources, results)
         )
-        _launch(plan, rows, targets, Order(make, count, bool(descending)), words)
+        _launch(plan, cast(list[View], rows), targets, Order(make, count, bool(descending)), words)
     first, second = results[:count], results[count:]
     return tuple(first) if type(keys) is tuple else first[0], tuple(second) if type(values) is tuple else [
         *second,

@@ -1,4 +1,4 @@
-"""One pass of a radix sort over long rows: a single sweep, which orders the elements by one byte of their keys.
+"""One pass of a radix sort over long rows: a single sweep, which orders elements by a byte of their keys.
 
 Every pass's digits were counted beforehand. A block ranks its tile's elements, brings those of each digit
 together in shared memory, and looks back for how many of each the earlier tiles have.
