@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 STAGE := build/stage
+WARP_TESTS := tests/library/test_collectives.py tests/library/test_checked.py
 
-.PHONY: demo test test-full lint bench clean
+.PHONY: demo test test-full test-opencl lint bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/forgec demo
@@ -13,6 +14,20 @@ test: $(VENV)/.dev
 
 test-full: $(VENV)/.dev $(VENV)/.interop
 	$(BIN)/pytest -n auto -m full
+
+# Building a kernel there takes about a second, so this samples each test's cases.
+test-opencl: export OCL_ICD_VENDORS := $(abspath $(VENV))/lib/libintelocl.so
+test-opencl: export FORGEC_DEVICE := opencl
+test-opencl: PYTEST := $(BIN)/pytest -n auto -m "not (full or gpu or unportable)"
+test-opencl: $(VENV)/.dev $(VENV)/.opencl $(VENV)/.opencl-cpu
+	$(PYTEST) --sample 1 tests/intrinsics tests/backends tests/translate/test_rodinia.py
+	$(PYTEST) --sample 4 tests/language tests/library
+	FORGEC_WARP_SIZE=16 $(PYTEST) --sample 9 $(WARP_TESTS)
+	FORGEC_WARP_SIZE=64 $(PYTEST) --sample 9 $(WARP_TESTS)
+
+# Needs micromamba. The tests find these through ROCM_PATH and PATH.
+build/tools:
+	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge lld=22 rocm-device-libs spirv-tools
 
 # mypy and import-linter cannot follow package-dir, so they check the package as a wheel lays it out.
 lint: $(VENV)/.dev

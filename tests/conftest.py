@@ -1,4 +1,6 @@
+import collections
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,25 @@ def device(request, monkeypatch):
     monkeypatch.setenv("FORGEC_DEVICE", request.param)
     yield fc.default_device()
     fc.synchronize()
+
+
+def pytest_addoption(parser):
+    text = "run only tests that take a device, and of each one's cases only one in N"
+    parser.addoption("--sample", type=int, metavar="N", help=text)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if share := config.getoption("sample"):
+        cases = collections.defaultdict(list)
+        for item in items:
+            if "device" in item.fixturenames:
+                cases[item.nodeid.partition("[")[0]].append(item)
+        items[:] = [
+            item
+            for name, each in cases.items()
+            for item in random.Random(name).sample(each, -(-len(each) // share))
+        ]
 
 
 def pytest_runtest_setup(item):

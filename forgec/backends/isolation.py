@@ -46,6 +46,9 @@ class _Child:
             said = self._log.read(_REASON_LENGTH).decode(errors="replace").strip()
             raise CompileError(f"the backend's compiler gave up: {said or f'status {status}'}") from None
 
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def end(self) -> None:
         atexit.unregister(self.end)
         with contextlib.suppress(BrokenPipeError), self._log, self._process:
@@ -67,7 +70,9 @@ def call(function: Callable[..., _T], *args: object, fresh: bool = False) -> _T:
     forks = fresh and hasattr(os, "fork")
     with _lock:
         idle = _idle.setdefault((os.getpid(), fresh), [])
-        child = idle.pop() if idle else _Child()
+        child = idle.pop() if idle else None
+    if child is None or not child.is_alive():
+        child = _Child()
     try:
         result, error = child.ask((function, args, forks))
     except BaseException:

@@ -15,11 +15,11 @@ def run(options: argparse.Namespace) -> int:
     for backend in registry.BACKENDS:
         found = registry.search(backend)
         if not isinstance(found, list):
-            print(f"{backend:8}not available: {found}")
+            print(f"{backend:10}not available: {found}")
             continue
         for device in found:
             print(
-                f"{device.name:8}{device.model}: target {device.target.name}, "
+                f"{device.name:10}{device.model}: target {device.target.name}, "
                 f"{device.sm_count} {'cores' if device.is_host else 'multiprocessors'}, "
                 f"warps of {device.warp_size}, {device.limits.shared_bytes // 1024} KiB of shared memory"
             )

@@ -21,9 +21,9 @@ def everything(level: fc.Const[object], x, first, out):
     out[2, t], out[3, t] = level.scan_with_total(x[t], operator.matmul, exclusive=True, init=first)
 
 
-@pytest.mark.parametrize("module, group", [(stdlib.warp, 32), (stdlib.block, 1024)])
+@pytest.mark.parametrize("module, group", [(stdlib.warp, None), (stdlib.block, 1024)])
 def test_any_block_size_keeps_the_order(device, module, group):
-    first = matrices(1, seed=9)
+    first, group = matrices(1, seed=9), group or device.warp_size
     for block in BLOCKS:
         x = matrices(np.prod(block))
         out = np.zeros((4, len(x)), x.dtype)
@@ -44,6 +44,7 @@ def test_only_valid_values_reach_the_operator(device, module, counts):
         out[0, t] = module.reduce(mine, extend, valid=count)
         out[1, t], out[2, t] = module.scan_with_total(mine, extend, init=(-1, 0), valid=count)
 
+    counts = [min(count, device.warp_size) for count in counts] if module is stdlib.warp else counts
     for count in counts:
         out = np.zeros((3, counts[-1], 2), int)
         run(intervals, count, out, block=counts[-1])
