@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from forgec.frontend.lowlevel import native, option
+from forgec.frontend.lowlevel import native
 from forgec.frontend.registry import override
 from forgec.intrinsics import bits
 from forgec.intrinsics.meta import sizeof, typeof
 from forgec.intrinsics.numeric import reals
 
-_APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan")
-
 
 @override(reals.c_function, "spirv")
 def _c_function(name: str, x: Any, *others: Any) -> Any:
-    is_fast = isinstance(x, np.float32) and option("math") == "fast" and name in _APPROXIMATED
-    return native(f"ocl_{'native_' if is_fast else ''}{name}", type(x), x, *others, pure=True)
+    """Even in fast mode, because the `native_` functions promise no accuracy at all."""
+    return native(f"ocl_{name}", type(x), x, *others, pure=True)
 
 
 @override(bits.mul_hi_64, "spirv")

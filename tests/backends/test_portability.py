@@ -19,6 +19,16 @@ def test_a_loop_keeps_its_masks(device):
     assert (out == at // 8 * 26 + at % 8).all()
 
 
+def test_a_narrowed_integer_widens_again(device):
+    @fc.kernel
+    def narrow(x, unsigned, signed):
+        unsigned[0], signed[0] = np.uint8(x[0]), np.int8(x[0])
+
+    unsigned, signed = np.zeros(1, np.uint16), np.zeros(1, np.int16)
+    run(narrow, np.array([0x123480]), unsigned, signed)
+    assert (unsigned[0], signed[0]) == (128, -128)
+
+
 @pytest.mark.parametrize("culprits", [slice(70, 71), slice(64, 128), slice(None)])
 def test_a_thread_that_fails_between_barriers_hangs_nobody(device, culprits):
     @fc.kernel

@@ -46,6 +46,13 @@ class SpirvWriter(Writer):
         elif op.name != "assume":
             super().operation(op)
 
+    def compute(self, instruction: str) -> str:
+        name = super().compute(instruction)
+        if instruction.startswith("trunc "):
+            # LLVM would merge this with a later extension, into a mask on operands of unequal widths.
+            return super().compute(f"freeze {instruction.rpartition(' ')[2]} {name}")
+        return name
+
     def _saturate(self, value: Value, result: Value) -> None:
         """Intel's CPU runtime lacks SPIR-V's own saturating conversions for wide sub-groups."""
         (low, high), number, word = result.type.limits, self.typed([value]), self.type(result)
