@@ -10,6 +10,7 @@ import numpy as np
 
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device
+from forgec.frontend.registry import override
 from forgec.runtime.foreign import adopt
 from forgec.runtime.scratch import scratch_view
 from forgec.runtime.streams import chosen_queue, current_queue
@@ -52,6 +53,11 @@ def to_device(x: Any, device: Where = None) -> Array:
 def fetch(x: Any) -> Any:
     """A 0-d array, such as `a[i]`, as a NumPy scalar. Anything else stays as it is."""
     return np.array(x)[()] if isinstance(x, Array | np.ndarray) and not x.shape else x
+
+
+@override(fetch)
+def _fetch_in_kernel(x: Any) -> Any:
+    return x
 
 
 def transfer(source: Any, out: Any, stream: Any = None) -> None:

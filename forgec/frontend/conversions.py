@@ -28,7 +28,7 @@ from forgec.frontend.values import (
 )
 from forgec.tree.nodes import Literal, Value
 from forgec.types.composites import Composite, Type
-from forgec.types.scalars import BFLOAT16, BOOL, FLOAT, FLOAT32, FLOAT64, INT, Scalar
+from forgec.types.scalars import BFLOAT16, BOOL, FLOAT, FLOAT32, FLOAT64, INT, Scalar, sized
 
 
 def convert(b: Builder, item: Item, type_: Type, explicit: bool = False) -> Item:
@@ -40,8 +40,9 @@ def convert(b: Builder, item: Item, type_: Type, explicit: bool = False) -> Item
         raise CompileError(f"cannot convert {describe(item)} to {type_}", _why_no_number(item))
     if source.kind == "c" and type_.kind not in "cb":
         raise CompileError(f"cannot convert {source} to {type_}", "use `.real`, `.imag` or `abs`")
-    if b.options.ported and isinstance(item, Static) and source is INT and type_.is_integer:
-        item = item if type_.limits[0] <= item.peek <= type_.limits[1] else fold(b, _low_bits, item)
+    if b.options.ported and type_.is_integer:
+        item = _wrapping(b, item, source, type_)
+        source = number_type(item) or source
     if isinstance(item, Static):
         return item if source is type_ and source is not INT else fold(b, host_converter(type_), item)
     if source is type_:
@@ -115,6 +116,15 @@ def widen(b: Builder, value: Value) -> Value:
 
 def is_half(type_: Scalar) -> bool:
     return type_.kind == "f" and type_.size == 2
+
+
+def _wrapping(b: Builder, item: Item, source: Scalar, type_: Scalar) -> Item:
+    """In numba-cuda a constant wraps, and so does a float that goes to 8 bits, by way of 16."""
+    if source.kind == "f" and type_.size == 1:
+        return convert(b, item, sized(type_.kind, 2))
+    if isinstance(item, Static) and source is INT and not type_.limits[0] <= item.peek <= type_.limits[1]:
+        return fold(b, _low_bits, item)
+    return item
 
 
 def _low_bits(number: int) -> np.uint64:

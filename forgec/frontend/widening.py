@@ -78,13 +78,21 @@ def call(b: Builder, function: Any, args: list[Item]) -> Item | None:
         return convert(b, _call(b, round, args, [FLOAT, INT]), types[0])
     if function is complex:
         return _call(b, complex, args, [FLOAT64] * 2) if len(set(types)) == 2 else None
-    if isinstance(function, np.ufunc):
-        return _call(b, function, args, [type_.strong for type_ in types])
+    if isinstance(function, np.ufunc) and function is not np.ldexp:
+        return _call(b, function, args, _ufunc_types(function, types))
     if isinstance(function, BuiltinFunctionType) and function.__module__ == "math":
         if function not in _OF_INTEGERS and all(type_.kind != "c" for type_ in types):
             type_ = functools.reduce(_inexact, types, FLOAT32 if FLOAT32 in types else FLOAT64)
             return _call(b, _ROUNDINGS.get(function, function), args, [type_] * len(args))
     return None
+
+
+def _ufunc_types(ufunc: np.ufunc, types: list[Scalar]) -> list[Scalar]:
+    """Integers take the type of a float beside them, and none of them gives a float16."""
+    if floats := [type_.strong for type_ in types if type_.kind in "fc"]:
+        return [functools.reduce(promote, floats) if t.kind in "biu" else t.strong for t in types]
+    takes_integers = any(loop[0] in "?b" for loop in ufunc.types)
+    return [type_.strong if takes_integers or type_.size > 1 else INT16 for type_ in types]
 
 
 def _on_arrays(b: Builder, function: Any, args: list[Item]) -> Item | None:

@@ -59,7 +59,8 @@ def call(c: Context, old: Any, new: Any) -> Any:
     if method == "copy_to_device" and _is_theirs(c, owner, method, ARRAY):
         return _method(c, old, new, ["ary", "stream"], "self.copy_from(ary, stream=stream)")
     if method == "forall" and _is_theirs(c, owner, method, KERNEL):
-        return _forall(c, old, new)
+        is_launched = getattr(c.module.parents[old], "func", None) is old
+        return _forall(c, old, new) if is_launched or c.may_be(owner, KERNEL) else None
     if method == "specialize" and c.may_be(owner, KERNEL):
         return new.func.value
     if method == "wait" and c.may_be(owner, EVENT):

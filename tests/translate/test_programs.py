@@ -215,3 +215,23 @@ def test_every_libdevice_template_compiles(execute):
     body = "".join(f"    {call}\n" for call in calls if "libdevice" in call)
     found = execute(f"{HEAD}@cuda.jit\ndef k(x, n):\n{body}    x[0] = n\nx = np.zeros(1)\nk[1, 1](x, 2)\n")
     assert found["x"] == 2
+
+
+@pytest.mark.full
+def test_a_kernel_of_a_thousand_lines(execute):
+    stage = """
+    a{0} = cuda.local.array(3, numba.float64)
+    for i in range(3):
+        a{0}[i] = a{1}[2 - i] + i
+    if a{0}[0] > 0:
+        out[0] += a{0}[0]"""
+    body = "".join(stage.format(n + 1, n) for n in range(200))
+    found = execute(f"{HEAD}@cuda.jit\ndef k(a0, out):{body}\nout = np.zeros(1)\nk[1, 1](np.ones(3), out)\n")
+    assert found["out"] == sum(1 + n // 2 * 2 for n in range(1, 201))
+
+
+def test_a_function_that_becomes_a_kernel_later_reads_a_device_array(execute):
+    found = execute(
+        f"{HEAD}t = cuda.to_device([7])\ndef f(x): x[0] = t[0]\ncuda.jit(f)[1, 1](x := np.zeros(1))\n"
+    )
+    assert found["x"] == 7

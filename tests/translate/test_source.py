@@ -91,7 +91,7 @@ def test_any_alias(port, imports, prefix):
 
 
 def test_other_things_of_the_same_name_stay(port):
-    source = "from torch import cuda\ncuda.synchronize()\ndef f(numba):\n    return numba.cuda.grid(1)\n"
+    source = "from torch import cuda\ncuda.synchronize()\ndef f(numba):\n    numba.cuda.forall(1, 2)\n"
     assert port(source)[:2] == (0, source)
 
 
