@@ -1,11 +1,8 @@
-"""Timers. Each warms its work up, and gives the median seconds of one call."""
+"""Timers, all on `fc.benchmark`. Each gives the median seconds of one call."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,69 +11,28 @@ import forgec as fc
 Work = Callable[[], object]
 
 _SAMPLES = 9
-_WARM_UPS = 4
-# A sample repeats short work, until the cost of starting a graph no longer shows.
+# torch's graphs repeat short work as often as `fc.benchmark`'s own do.
 _SAMPLE_SECONDS = 2e-3
 _MOST_REPEATS = 100
 
 
-def host_time(work: Work, samples: int = _SAMPLES) -> float:
+def host_time(work: Work) -> float:
     """By the host's clock."""
-    work()
-    times = []
-    for _ in range(samples):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return fc.benchmark(work, samples=_SAMPLES, device="cpu").median
 
 
 def device_time(work: Work) -> float:
     """By the device's clock, in graph replays. `work` must go to `fc.current_stream()`."""
-    return _replay_time(work, _forgec_graph)
+    return fc.benchmark(work, samples=_SAMPLES, graph=True).median
 
 
 def torch_time(work: Work) -> float:
     """As `device_time`, for work that goes to torch's current stream."""
-    return _replay_time(work, _torch_graph)
+    estimate = _torch_replays(work, 1, samples=1)
+    return _torch_replays(work, min(int(_SAMPLE_SECONDS / estimate) + 1, _MOST_REPEATS), _SAMPLES)
 
 
-def memcpy_time(source: Any, target: Any) -> float:
-    """Of `cuMemcpyDtoD` between two contiguous arrays. It stays outside a graph, where it would be slower."""
-    from forgec.backends.cuda.driver import cu
-
-    source, target = fc.asarray(source), fc.asarray(target)
-    arguments = target.pointer, source.pointer, source.nbytes
-    return _event_time(lambda: source.device.context.call("copy", cu.cuMemcpyDtoD, *arguments))
-
-
-def _event_time(work: Work, samples: int = _SAMPLES, warm_ups: int = _WARM_UPS) -> float:
-    """The host does not wait between samples, so the device never idles inside one."""
-    for _ in range(warm_ups):
-        work()
-    events = [fc.Event().record()]
-    for _ in range(samples):
-        work()
-        events.append(fc.Event().record())
-    return statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(events)) / 1000
-
-
-def _replay_time(work: Work, capture: Callable[[Work, int], Work]) -> float:
-    work()
-    fc.synchronize()
-    estimate = _event_time(capture(work, 1), samples=1, warm_ups=1)
-    repeats = min(int(_SAMPLE_SECONDS / estimate) + 1, _MOST_REPEATS)
-    return _event_time(capture(work, repeats)) / repeats
-
-
-def _forgec_graph(work: Work, repeats: int) -> Work:
-    with fc.Graph() as graph:
-        for _ in range(repeats):
-            work()
-    return graph.replay
-
-
-def _torch_graph(work: Work, repeats: int) -> Work:
+def _torch_replays(work: Work, repeats: int, samples: int) -> float:
     import torch
 
     graph = torch.cuda.CUDAGraph()
@@ -90,7 +46,16 @@ def _torch_graph(work: Work, repeats: int) -> Work:
                 work()
         finally:
             graph.capture_end()
-    return graph.replay
+    return fc.benchmark(graph.replay, samples=samples).median / repeats
+
+
+def memcpy_time(source: Any, target: Any) -> float:
+    """Of `cuMemcpyDtoD` between two contiguous arrays. It stays outside a graph, where it would be slower."""
+    from forgec.backends.cuda.driver import cu
+
+    source, target = fc.asarray(source), fc.asarray(target)
+    arguments = "copy", cu.cuMemcpyDtoD, target.pointer, source.pointer, source.nbytes
+    return fc.benchmark(functools.partial(source.device.context.call, *arguments), samples=_SAMPLES).median
 
 
 @functools.cache
