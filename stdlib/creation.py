@@ -10,7 +10,7 @@ import numpy as np
 
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device
-from forgec.frontend.registry import override
+from forgec.frontend.registry import expands
 from forgec.runtime.foreign import adopt
 from forgec.runtime.scratch import scratch_view
 from forgec.runtime.streams import chosen_queue, current_queue
@@ -55,8 +55,8 @@ def fetch(x: Any) -> Any:
     return np.array(x)[()] if isinstance(x, Array | np.ndarray) and not x.shape else x
 
 
-@override(fetch)
-def _fetch_in_kernel(x: Any) -> Any:
+@expands(fetch)
+def _fetch_in_kernel(_: object, x: Any) -> Any:
     return x
 
 
