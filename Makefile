@@ -12,7 +12,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not full"
 
-test-full: $(VENV)/.dev $(VENV)/.interop
+test-full: $(VENV)/.dev $(VENV)/.interop $(VENV)/.dask
 	$(BIN)/pytest -n auto -m full
 
 # Building a kernel there takes about a second, so this samples each test's cases.

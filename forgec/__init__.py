@@ -11,6 +11,7 @@ from forgec.errors import CompileError, DeviceError, InternalError, KernelError
 from forgec.intrinsics import *  # noqa: F403
 from forgec.runtime.checking import checked
 from forgec.runtime.kernel import Kernel, from_source, kernel
+from forgec.runtime.pickling import portable
 from forgec.runtime.streams import Event, Graph, Stream, current_stream, synchronize
 from forgec.stdlib.array import Array
 from forgec.stdlib.autotuning import Autotuned, autotune
@@ -68,6 +69,7 @@ __all__ = [
     "ones",
     "peer_devices",
     "pinned",
+    "portable",
     "scratch",
     "stdlib",
     "synchronize",

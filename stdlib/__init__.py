@@ -9,6 +9,7 @@ from forgec.stdlib.counting import bincount, histogram
 from forgec.stdlib.elementwise import copy, fill, map
 from forgec.stdlib.multiplication.functions import dot, gemm, matmul
 from forgec.stdlib.products import gemv, matvec, vecmat
+from forgec.stdlib.programming.fusion import fuse
 from forgec.stdlib.recurrence import linear_recurrence
 from forgec.stdlib.reduction.planning import reduce
 from forgec.stdlib.scanning.planning import scan
@@ -31,6 +32,7 @@ __all__ = [
     "fill",
     "find_first",
     "find_last",
+    "fuse",
     "gemm",
     "gemv",
     "histogram",

@@ -15,7 +15,7 @@ from forgec.frontend.captures import members
 from forgec.frontend.conversions import host_converter
 from forgec.runtime.views import Shape, View, contiguous_strides
 from forgec.stdlib import layout
-from forgec.stdlib.operands import Grouped, Input, Uniform, alone, together
+from forgec.stdlib.operands import Grouped, Input, Uniform, Varying, alone, together
 from forgec.stdlib.placement import Counting, replace_views, views_of
 from forgec.types.composites import Composite, Type
 from forgec.types.scalars import BY_CLASS
@@ -40,6 +40,9 @@ def indices(n: int) -> Indices:
 
 def as_input(x: Any, name: str, make: Any = None) -> Input:
     """An array or a value, or a tuple of them. Without `make`, a tuple's elements are tuples."""
+    if type(x) is Input:  # a fused expression
+        sources = tuple(_source(part, name) for part in x.sources)
+        return Input(sources, x.make if make is None else Grouped(make, (x.make,), (len(sources),)))
     if type(x) is tuple and not x:
         raise ValueError(f"`{name}` is an empty tuple, and needs at least one array")
     parts = x if type(x) is tuple else (x,)
@@ -118,6 +121,8 @@ def _convert(value: Any, type_: Type, name: str, exact: bool) -> Any:
 def _source(x: Any, name: str) -> View | Uniform:
     if isinstance(x, View):
         return x
+    if isinstance(x, Varying):
+        return Uniform(x.value)
     if isinstance(x, Indices):
         return Counting(None, 0, x.shape, contiguous_strides(x.shape, 1), np.dtype(np.int64), None)  # type: ignore[arg-type]
     if type(x) in BY_CLASS or isinstance(x, np.void) or members(x) is not None:

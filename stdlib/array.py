@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,13 @@ from forgec.runtime.foreign import numpy_view
 from forgec.runtime.streams import chosen_queue, use_queue
 from forgec.runtime.views import View
 from forgec.stdlib import layout
+from forgec.stdlib.programming.methods import Methods, library
+from forgec.types.composites import Type
 from forgec.types.dtypes import dtype as to_dtype
 
 
-class Array(View):
-    """An array on a device, with NumPy's `shape`, `strides` and `dtype`. Indexing gives views.
+class Array(View, Methods):
+    """An array on a device, with NumPy's attributes, indexing, operators and common functions.
 
     `fc.to_device`, `fc.asarray`, `fc.empty` and their kin make one.
     """
@@ -25,24 +25,8 @@ class Array(View):
     __slots__ = ()
 
     @property
-    def ndim(self) -> int:
-        """How many axes it has."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """How many elements it has."""
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        """How many bytes an element takes."""
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        """How many bytes its elements take."""
-        return self.size * self.itemsize
+    def _element(self) -> Type:
+        return self.array_type.element
 
     @property
     def T(self) -> Array:
@@ -75,7 +59,7 @@ class Array(View):
 
     def copy(self) -> Array:
         """A contiguous copy on the same device."""
-        return _library().copy(self)
+        return library().elementwise.copy(self)
 
     def numpy(self, out: np.ndarray | None = None, stream: Any = None) -> np.ndarray:
         """A copy on the host, once the work on this array is done. With `out`, it is made there.
@@ -129,19 +113,12 @@ class Array(View):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return self.numpy().item()
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a 0-d array has no length")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Array]:
-        return (self[i] for i in range(len(self)))
+    def tolist(self) -> Any:
+        """Its elements on the host, as nested lists."""
+        return self.numpy().tolist()
 
     def __getitem__(self, key: Any) -> Array:
-        return layout.index(self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _library().assign(self[key], value)
+        return library().indexing.read(self, key)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and not self.device.is_host:
@@ -192,12 +169,29 @@ class Array(View):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
+
+    def __str__(self) -> str:
+        return self._text(" ", "") if self.shape or not self._is_readable() else str(self.numpy())
+
     def __repr__(self) -> str:
-        return f"Array(shape={self.shape}, dtype={self.array_type.element}, device={self.device})"
+        is_plain = 0 < self.size <= np.get_printoptions()["threshold"] and self._is_readable()
+        shape = "" if is_plain else f"shape={self.shape}, "
+        return f"Array({self._text(', ', 'Array(')}, {shape}dtype={self._element}, device={self.device})"
 
+    def _is_readable(self) -> bool:
+        return self.owner is not None and chosen_queue(None, self.device, [self]).active_recording() is None
 
-def _library() -> Any:
-    """The primitives make arrays, and arrays call the primitives."""
-    from forgec.stdlib import elementwise
-
-    return elementwise
+    def _text(self, separator: str, prefix: str) -> str:
+        """Of a large array, only the corners that NumPy would show are fetched."""
+        options = np.get_printoptions()
+        if not self._is_readable():
+            return "..."
+        if self.size <= options["threshold"]:
+            return np.array2string(self.numpy(), separator=separator, prefix=prefix)
+        edge = options["edgeitems"] + 1
+        ends = [(2, edge) if length > 2 * edge else (1, length) for length in self.shape]
+        steps = [((n - kept) * s, s) for n, s, (_, kept) in zip(self.shape, self.strides, ends, strict=True)]
+        corners = self.window(sum(ends, ()), sum(steps, ())).numpy().reshape([a * b for a, b in ends])
+        return np.array2string(corners, separator=separator, prefix=prefix, threshold=0)

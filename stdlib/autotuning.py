@@ -15,7 +15,7 @@ from forgec.backends.registry import default_device
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError
 from forgec.frontend.source import source_of
-from forgec.runtime import geometry, tuning_file
+from forgec.runtime import geometry, pickling, tuning_file
 from forgec.runtime.checking import is_checked
 from forgec.runtime.foreign import adopt
 from forgec.runtime.kernel import Kernel, kernel
@@ -81,6 +81,10 @@ class Autotuned:
 
     def __repr__(self) -> str:
         return f"<autotuned kernel {self._name}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        configs = [candidate.config for candidate in self._candidates]
+        return pickling.by_name(self) or (Autotuned, (self.kernel, configs, self._key, self._quiet))
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         self.kernel(*args, **kwargs)

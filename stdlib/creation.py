@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device
 from forgec.frontend.registry import expands
-from forgec.runtime.foreign import adopt
+from forgec.runtime.foreign import adopt, allocator_like, is_a
 from forgec.runtime.scratch import scratch_view
 from forgec.runtime.streams import chosen_queue, current_queue
 from forgec.runtime.views import Shape, View
@@ -29,6 +30,19 @@ def asarray(x: Any) -> Array:
         return x
     view = adopt(x)
     return asarray(np.asarray(x)) if view is None else Array.of(view)
+
+
+def like(model: Any, array: Any) -> Any:
+    """An array as the same kind as `model`, where that kind can hold it. They are on the same device."""
+    if isinstance(model, Array):
+        return asarray(array)
+    if not isinstance(array, Array) or allocator_like(model, array.shape, array.dtype) is None:
+        return array
+    if isinstance(model, np.ndarray):
+        return np.asarray(array)
+    library = sys.modules["torch" if is_a(model, "torch", "Tensor") else "cupy"]
+    # torch has no negative strides.
+    return library.from_dlpack(array if min(array.strides, default=0) >= 0 else array.copy())
 
 
 def to_device(x: Any, device: Where = None) -> Array:
@@ -70,7 +84,10 @@ def transfer(source: Any, out: Any, stream: Any = None) -> None:
         raise TypeError(f"`out` must be an array, not {type(out).__name__}")
     source, out = asarray(source), asarray(out)
     if (source.shape, source.dtype) != (out.shape, out.dtype):
-        raise ValueError(f"cannot transfer {source!r} to {out!r}: shapes and types must be the same")
+        raise ValueError(
+            f"cannot transfer {source.dtype} of shape {source.shape} to {out.dtype} of shape {out.shape}: "
+            "shapes and types must be the same"
+        )
     if not (layout.is_contiguous(source) and layout.is_contiguous(out)):
         raise ValueError("a transfer needs contiguous arrays: make one with fc.to_device or `.copy()`")
     if not out.writable:

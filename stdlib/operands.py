@@ -85,6 +85,12 @@ class Uniform(NamedTuple):
         return (self.value,) * len(_cells(patch))
 
 
+class Varying(NamedTuple):
+    """A newly made NumPy number that a plan only hands on, so that one shortcut serves all its values."""
+
+    value: Any
+
+
 class Input(NamedTuple):
     """Several sources, and the function that makes one value from an element of each."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple, cast
 
@@ -16,15 +16,16 @@ from forgec.backends.registry import default_device, find_target
 from forgec.backends.target import Compiled
 from forgec.errors import DeviceError
 from forgec.frontend.captures import Captures
-from forgec.runtime.foreign import adopt, allocator_like
+from forgec.runtime.foreign import adopt, allocator_like, is_a
 from forgec.runtime.kernel import MATH_MODES, Kernel
 from forgec.runtime.scratch import scratch_view
-from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Writer
+from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Unusual, Writer
 from forgec.runtime.specializations import Launched
 from forgec.runtime.streams import current_queue, use_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
 from forgec.stdlib import tuning
 from forgec.stdlib.array import Array
+from forgec.stdlib.operands import Input, Varying
 
 # The multiprocessors to plan for when the GPU is not here.
 _USUAL_SM_COUNT = 132
@@ -166,6 +167,34 @@ def _variant(kernel: Kernel, math: str, max_threads: int, min_blocks: int | None
     return kernel.with_options(math=math, max_threads=max_threads, min_blocks=min_blocks)
 
 
+class Deferred:
+    """An array that is not in memory, and makes its own sense of a call that it is an argument of."""
+
+    __slots__ = ()
+
+    def _perform(self, function: Any, args: Arguments, kwargs: Keywords) -> Any:
+        raise NotImplementedError
+
+
+def find_deferred(values: Iterable[Any]) -> Deferred | None:
+    for value in values:
+        if isinstance(value, Deferred):
+            return value
+        if is_a(value, "dask.array", "Array"):
+            from forgec.stdlib.cluster.calls import Cluster
+
+            return Cluster()
+        # A list of numbers may be long, and a list of arrays starts with one.
+        is_nest = type(value) is tuple or (type(value) is list and value and hasattr(value[0], "__len__"))
+        if is_nest and (found := find_deferred(value)) is not None:
+            return found
+    return None
+
+
+def _no_shortcut(generation: int) -> Builder:
+    raise Unusual
+
+
 class Primitive(Repeatable):
     """A library function. Its planner takes a `Plan` and views, and gives the result."""
 
@@ -198,6 +227,8 @@ class Primitive(Repeatable):
         raise ValueError("this call launches nothing, because its result is empty")
 
     def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[Any, Writer]:
+        if (deferred := find_deferred((*args, *kwargs.values()))) is not None:
+            return deferred._perform(self, args, kwargs), _no_shortcut
         named = dict(kwargs)
         plan, result = self._plan(args, named, named.pop("math", "default"), compiling=False)
         plan.run()
@@ -237,6 +268,8 @@ class Primitive(Repeatable):
     def _adopt(self, name: str, value: Any, arrays: list[Argument]) -> Any:
         if type(value) is tuple:
             return tuple(self._adopt(name, item, arrays) for item in value)
+        if type(value) is Input:
+            return value._replace(sources=self._adopt(name, value.sources, arrays))
         try:
             value = np.asarray(value) if isinstance(value, list | range) and name != "out" else value
             view = adopt(value)
@@ -250,6 +283,8 @@ class Primitive(Repeatable):
 
 def _outline(value: Any) -> Any:
     """What most often tells one plan from another."""
+    if isinstance(value, Varying):
+        return type(value.value)
     if isinstance(value, tuple):
         return tuple(map(_outline, value))
     if isinstance(value, FunctionType):

@@ -24,6 +24,7 @@ from forgec.runtime.shortcuts.launches import Launcher
 from forgec.runtime.shortcuts.routine import Routine, Word
 from forgec.runtime.views import View
 from forgec.stdlib import tuning
+from forgec.stdlib.operands import Varying
 from forgec.types.scalars import BY_CLASS
 
 if TYPE_CHECKING:
@@ -76,6 +77,10 @@ class _Call:
         elif id(value) in self._views:
             self.objects[id(value)] = word
             self.arrays.append(arrays.of_same_layout(word, value, self._views[id(value)]))
+        elif isinstance(value, Varying) and isinstance(value.value, np.number):
+            (number,), example = objects.items(word, value), value.value
+            self.routine.require(number.equals(self.objects.setdefault(id(example), number)))
+            values.require_alike(number, example)
         elif (parts := values.parts(word, value)) is not None:
             for part in parts:
                 self.match(*part)

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forgec.intrinsics import typeof
-from forgec.runtime.views import View
-from forgec.stdlib import arguments, layout
+from forgec.runtime.views import Shape
+from forgec.stdlib import arguments, inference, layout
 from forgec.stdlib.accumulators import Accumulation, Through, accumulation, is_half, widened
-from forgec.stdlib.operands import Input, together
+from forgec.stdlib.operands import Grouped, Input, together
+from forgec.stdlib.placement import replace_views, views_of
 from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.reduction.planning import plan_reduction, reduce
 from forgec.stdlib.scanning.planning import scan
@@ -28,7 +29,9 @@ def sum(
     plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Any:
     """As `np.sum`."""
-    return _reduce(plan, x, operator.add, axis=axis, keepdims=keepdims, dtype=_total_type(x, dtype), out=out)
+    return _reduce(
+        plan, x, operator.add, axis=axis, keepdims=keepdims, dtype=_total_type(plan, x, dtype), out=out
+    )
 
 
 @Primitive
@@ -36,13 +39,15 @@ def prod(
     plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Any:
     """As `np.prod`."""
-    return _reduce(plan, x, operator.mul, axis=axis, keepdims=keepdims, dtype=_total_type(x, dtype), out=out)
+    return _reduce(
+        plan, x, operator.mul, axis=axis, keepdims=keepdims, dtype=_total_type(plan, x, dtype), out=out
+    )
 
 
 @Primitive
 def cumsum(plan: Plan, x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `np.cumsum`."""
-    return scan.planner(plan, x, axis=axis, dtype=_total_type(x, dtype), out=out)
+    return scan.planner(plan, x, axis=axis, dtype=_total_type(plan, x, dtype), out=out)
 
 
 @Primitive
@@ -88,7 +93,7 @@ def mean(
     plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Any:
     """As `np.mean`."""
-    type_ = _mean_type(x, dtype)
+    type_ = _mean_type(plan, x, dtype)
     finish = Through(_Divide(float(_count(x, axis))), type_)
     working = FLOAT32 if is_half(type_) else type_
     return _reduce(plan, x, finish=finish, axis=axis, keepdims=keepdims, dtype=working, out=out)
@@ -105,15 +110,17 @@ def var(
     keepdims: bool = False,
 ) -> Any:
     """As `np.var`, in one pass."""
-    type_, count = _mean_type(x, dtype), _count(x, axis)
+    type_, count = _mean_type(plan, x, dtype), _count(x, axis)
     if not isinstance(type_, Scalar) or type_.kind not in "fc":
         raise TypeError(f"var works in floats or complex numbers, not in {type_}")
     working, result = FLOAT32 if is_half(type_) else type_, type_.part if type_.kind == "c" else type_
-    shape = _array(x).shape
+    values, shape = _array(x)
     axes = arguments.as_axes(axis, len(shape))
     # Measuring from each row's first element keeps a large mean from swamping a small variance.
-    origins = layout.index(x, tuple(slice(1) if at in axes else slice(None) for at in range(len(shape))))
-    operand = arguments.as_input((x, origins), "x", _Moments(working))
+    firsts = tuple(slice(1) if at in axes else slice(None) for at in range(len(shape)))
+    origins = replace_views(values, lambda view: layout.index(view, firsts))
+    moments = Grouped(_Moments(working), (values.make,) * 2, (len(values.sources),) * 2)
+    operand = Input(values.sources + origins.sources, moments)
     finish = Through(_Variance(float(np.maximum(count - ddof, 0))), result)
     how = accumulation(plan, operand, _merge_moments, finish, None if count else (0, 0, 0), None)
     return plan_reduction(plan, operand, how._replace(commutes=True), shape, axes, out, keepdims)
@@ -159,16 +166,20 @@ class _Search(NamedTuple):
 
     operator: Any  # whether one value is at least as good as another
     type: Any
+    make: Any  # gives the value, from all of an element but its last item, which is the index
 
     def lift(self, element: Any) -> Any:
-        return self.type(element)
+        return self.type((self.make(*element[:-1]), element[-1]))
 
     def absorb(self, best: Any, element: Any) -> Any:
         """A thread meets its elements in order, so a tie needs no look at the indices."""
-        return best if self._holds(best[0], element[0]) else self.lift(element)
+        return self._first_best(best, self.lift(element))
 
     def op(self, a: Any, b: Any) -> Any:
-        return self.absorb(a, b) if a[1] < b[1] else self.absorb(b, a)
+        return self._first_best(a, b) if a[1] < b[1] else self._first_best(b, a)
+
+    def _first_best(self, earlier: Any, later: Any) -> Any:
+        return earlier if self._holds(earlier[0], later[0]) else later
 
     def _holds(self, earlier: Any, later: Any) -> bool:
         return (earlier != earlier) | (self.operator(_key(earlier), _key(later)) & (later == later))
@@ -180,31 +191,33 @@ def _key(value: Any) -> Any:
 
 def _locate(plan: Plan, x: Any, beats: Any, axis: Any, out: Any, keepdims: bool, name: str) -> Any:
     _refuse_empty(x, axis if axis is None else operator.index(axis), name)
-    x = _array(x)
-    axes = arguments.as_axes(axis, len(x.shape))
-    positions = arguments.Indices(tuple(length if at in axes else 1 for at, length in enumerate(x.shape)))
-    operand = Input((x, *arguments.as_input(positions, "x").sources), together)
+    values, shape = _array(x)
+    axes = arguments.as_axes(axis, len(shape))
+    positions = arguments.Indices(tuple(length if at in axes else 1 for at, length in enumerate(shape)))
+    operand = Input((*values.sources, *arguments.as_input(positions, "x").sources), together)
     # A reduction that commutes may follow several axes in memory's order, which `absorb` cannot allow.
-    commutes = len(axes) == 1 or layout.is_contiguous(x)
+    commutes = len(axes) == 1 or not [view for view in views_of(values) if not layout.is_contiguous(view)]
     index = UINT32 if _count(x, axis) <= 2**32 else INT64
-    fold = _Search(beats, tuple_of([x.array_type.element, index]))
+    fold = _Search(beats, tuple_of([inference.element_of(plan.target, values), index]), values.make)
     how = Accumulation(fold, None, _index, INT64, commutes)
-    return plan_reduction(plan, operand, how, x.shape, axes, out, keepdims)
+    return plan_reduction(plan, operand, how, shape, axes, out, keepdims)
 
 
 def _index(best: Any) -> Any:
     return best[1]
 
 
-def _array(x: Any) -> View:
-    source = arguments.as_input(x, "x").sources[0]
-    if type(x) is tuple or not isinstance(source, View):
+def _array(x: Any) -> tuple[Input, Shape]:
+    """One array, or one fused expression."""
+    operand = arguments.as_input(x, "x")
+    if type(x) is tuple or not views_of(operand):
         raise TypeError(f"`x` must be an array, not a {type(x).__name__}")
-    return source
+    shape = arguments.shape_of(operand)
+    return arguments.broadcast(operand, shape, "x"), shape
 
 
 def _count(x: Any, axis: Any) -> int:
-    shape = _array(x).shape
+    _, shape = _array(x)
     return math.prod(shape[at] for at in arguments.as_axes(axis, len(shape)))
 
 
@@ -213,13 +226,13 @@ def _refuse_empty(x: Any, axis: Any, name: str) -> None:
         raise ValueError(f"an empty sequence has no {name}")
 
 
-def _total_type(x: Any, dtype: Any) -> Type | None:
-    element = _array(x).array_type.element
+def _total_type(plan: Plan, x: Any, dtype: Any) -> Type | None:
+    element = inference.element_of(plan.target, _array(x)[0])
     return dtype if dtype is not None or not isinstance(element, Scalar) else widened(element, 4)
 
 
-def _mean_type(x: Any, dtype: Any) -> Type:
-    element = _array(x).array_type.element
+def _mean_type(plan: Plan, x: Any, dtype: Any) -> Type:
+    element = inference.element_of(plan.target, _array(x)[0])
     if dtype is not None:
         return element_type(dtype)
     return FLOAT64 if isinstance(element, Scalar) and element.kind in "biu" else element

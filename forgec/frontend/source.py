@@ -23,6 +23,8 @@ from forgec.frontend.scopes import Definition, Scope
 # These depend on how a function was compiled (alone or in a module), not on what it says.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "RESUME", "CALL", "KW_NAMES"}
 _NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
+# What cloudpickle puts in place of a file's name.
+_NAMELESS = "<dynamic-code>"
 STARTED = time.time()
 
 
@@ -142,7 +144,7 @@ def remember_text(name: str, text: str, edited: bool = False) -> None:
 
 def remember_file(function: FunctionType) -> None:
     """Keeps the text of a function's file as it is now, so that a later edit does no harm."""
-    name = function.__code__.co_filename
+    name = _file_name(function)
     try:
         with tokenize.open(name) as file:
             remember_text(name, file.read(), _edited_since_import(function))
@@ -150,9 +152,14 @@ def remember_file(function: FunctionType) -> None:
         remember_text(name, "".join(linecache.getlines(name, function.__globals__)))
 
 
+def _file_name(function: FunctionType) -> str:
+    name = function.__code__.co_filename
+    return function.__globals__.get("__file__", name) if name == _NAMELESS else name
+
+
 def _edited_since_import(function: FunctionType) -> bool:
     """Whether the file changed while this process ran, and the bytecode that its import cached is older."""
-    cached, changed = function.__globals__.get("__cached__"), os.path.getmtime(function.__code__.co_filename)
+    cached, changed = function.__globals__.get("__cached__"), os.path.getmtime(_file_name(function))
     written = cached and not sys.dont_write_bytecode and os.path.exists(cached)
     return bool(written) and max(STARTED, os.path.getmtime(cached or "")) < changed
 
@@ -173,7 +180,9 @@ def source_of(function: FunctionType) -> Source:
 
 def _search(function: FunctionType) -> Source | None:
     code, trusted = function.__code__, in_library(function)
-    for file in reversed(_versions.get(code.co_filename, [])):
+    name = _file_name(function)
+    files = sum(_versions.values(), []) if name == _NAMELESS else _versions.get(name, [])
+    for file in reversed(files):
         node = file.definition(code)
         if node is not None and (trusted or (file.compiles_to(code, node) and not file.hides_an_edit(node))):
             file.mangle(node)
@@ -186,6 +195,10 @@ def _missing(function: FunctionType) -> CompileError:
     where = f"{function.__name__} ({code.co_filename}:{code.co_firstlineno})"
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return CompileError(f"{where} is an async function", "use a plain def")
+    if code.co_filename == _NAMELESS:
+        return CompileError(
+            f"{function.__name__} was pickled without its source", "send what uses it in `fc.portable(...)`"
+        )
     if any(version.text for version in _versions[code.co_filename]):
         return CompileError(f"the source of {where} changed after it was imported", "reload the module")
     return CompileError(

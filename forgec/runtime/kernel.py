@@ -20,7 +20,7 @@ from forgec.frontend import kernels, registry, source
 from forgec.frontend.arguments import flatten
 from forgec.frontend.builder import Options
 from forgec.frontend.captures import History
-from forgec.runtime import geometry, lowerings, staging
+from forgec.runtime import geometry, lowerings, pickling, staging
 from forgec.runtime.checking import is_checked
 from forgec.runtime.foreign import adopt
 from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Repeatable, Unusual, Writer
@@ -58,6 +58,9 @@ class Kernel(Repeatable):
 
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.by_name(self) or (_restore, (pickling.Portable(self._function), self._options))
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         name = self._function.__name__
@@ -271,6 +274,12 @@ def from_source(text: str, name: str, **options: Any) -> Kernel:
     if isinstance(found, Kernel):
         return found.with_options(**options) if options else found
     return kernel(**options)(found)
+
+
+@functools.lru_cache(maxsize=64)
+def _restore(function: Any, options: Options) -> Kernel:
+    """A kernel that arrives again keeps what it has compiled."""
+    return Kernel(function, options)
 
 
 def _options(options: Options) -> Options:

@@ -1,0 +1,198 @@
+"""Reading and writing by index arrays and masks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forgec.intrinsics import global_idx
+from forgec.runtime.foreign import adopt
+from forgec.runtime.kernel import kernel
+from forgec.runtime.views import Shape, View
+from forgec.stdlib import arguments, creation, elementwise, layout
+from forgec.stdlib.array import Array
+from forgec.stdlib.operands import Index, Input, line, together, unravel
+from forgec.stdlib.placement import Space, ceil_divide, extents, views_of
+from forgec.stdlib.primitive import Plan, Primitive, find_deferred
+from forgec.stdlib.results import Results, check_writable
+from forgec.stdlib.selection import select
+from forgec.types.scalars import BY_CLASS
+
+
+def is_basic(key: Any) -> bool:
+    """Whether it picks a view."""
+    return all(
+        item is None
+        or item is Ellipsis
+        or (isinstance(item, int | np.integer | slice | str) and not isinstance(item, bool))
+        for item in (key if type(key) is tuple else (key,))
+    )
+
+
+def read(x: Array, key: Any) -> Any:
+    if is_basic(key):
+        return layout.index(x, key)
+    if (deferred := find_deferred((key,))) is not None:
+        return deferred._perform(read, (x, key), {})
+    if (mask := _whole_mask(x, key)) is not None:
+        return select(x, mask)
+    return _gather(*_locate(x, key))
+
+
+def write(x: Any, key: Any, value: Any) -> None:
+    if (deferred := find_deferred((x, key, value))) is not None:
+        deferred._perform(write, (x, key, value), {})
+    elif is_basic(key):
+        target = layout.index(x, key)
+        # `a[key] += b` ends by assigning a view to itself.
+        if not (isinstance(value, Array) and is_same(value, target)):
+            elementwise.assign(target, value)
+    elif (mask := _whole_mask(x, key)) is not None and type(value) in BY_CLASS and not x.dtype.names:
+        elementwise.map(choose, mask, x.dtype.type(value), x, out=x)
+    else:
+        check_writable(x, "the array")
+        view, index = _locate(x, key)
+        values = creation.empty(np.broadcast_shapes(*(each.shape for each in index)), x.dtype, x.device)
+        elementwise.assign(values, value)
+        index = tuple(each.copy() if isinstance(each, Array) and each.overlaps(x) else each for each in index)
+        _scatter(view, index, values)
+
+
+def is_same(a: Array, b: Array) -> bool:
+    """Whether two writable views have the same elements in the same memory."""
+    first, second = ((x.device, x.pointer, x.shape, x.strides, x.dtype, x.writable) for x in (a, b))
+    return first == second and a.writable
+
+
+def choose(condition: Any, x: Any, y: Any) -> Any:
+    return x if condition else y
+
+
+def nonzero(a: Array) -> tuple[Array, ...]:
+    """As `np.nonzero`. It waits for their number."""
+    if not a.shape:
+        raise ValueError("a 0-d array has no indices")
+    flat = select(arguments.indices(a.size).reshape(a.shape), a if a.dtype == bool else a.astype(bool))
+    return (flat,) if a.ndim == 1 else elementwise.map(_unravel, flat, *a.shape)
+
+
+def _unravel(position: Any, *shape: int) -> Index:
+    return unravel(int(position), shape)
+
+
+def _as_index(item: Any) -> Any:
+    """An array on any device, or part of a basic key."""
+    if is_basic((item,)):
+        return item
+    view = adopt(item)
+    if view is None:
+        data = np.asarray(item)
+        view = adopt(data.astype(np.int64) if not data.size else data) if data.dtype.kind in "biuf" else None
+    if view is None or view.dtype.kind not in "biu" or (view.dtype == bool and not view.shape):
+        found = type(item).__name__ if view is None or not view.shape else f"an array of {view.dtype}"
+        raise IndexError(
+            f"an index is an int, a slice, `...`, None, or an array of ints or bools: not {found}"
+        )
+    return Array.of(view)
+
+
+def _beside(x: Array, index: Array) -> Array:
+    return creation.to_device(index, x.device) if index.device.is_host and not x.device.is_host else index
+
+
+def _whole_mask(x: Array, key: Any) -> Array | None:
+    view = adopt(key)
+    is_mask = view is not None and view.dtype == bool and view.shape == x.shape
+    return _beside(x, creation.asarray(key)) if is_mask else None
+
+
+def _locate(x: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:
+    """A view of `x`, and an index for each of its axes. Those broadcast to the shape of `x[key]`."""
+    items = [_as_index(item) for item in (key if type(key) is tuple else (key,))]
+    widths = [item.ndim if isinstance(item, Array) and item.dtype == bool else 1 for item in items]
+    # Beside an array, an int counts as one.
+    picks = [isinstance(item, Array | int | np.integer) for item in items]
+    slices = (
+        each
+        for item, width, is_pick in zip(items, widths, picks, strict=True)
+        for each in ((slice(None),) * width if is_pick else (item,))
+    )
+    view = layout.index(x, basic := tuple(slices))
+    skipped = len(view.shape) - len(basic) + 1
+    axis = 0
+    chosen: dict[int, Any] = {}
+    for item, width, is_pick in zip(items, widths, picks, strict=True):
+        if is_pick:
+            chosen.update(enumerate(_positions(x, item, axis, view.shape[axis : axis + width]), axis))
+        axis += skipped if item is Ellipsis else width
+    places = [at for at, is_pick in enumerate(picks) if is_pick]
+    # The arrays' axes come first, unless the arrays stand side by side.
+    before = min(chosen) if places[-1] - places[0] == len(places) - 1 else 0
+    try:
+        rank = len(np.broadcast_shapes(*(each.shape for each in chosen.values())))
+    except ValueError:
+        shapes = ", ".join(str(each.shape) for each in chosen.values())
+        raise IndexError(f"index arrays of the shapes {shapes} do not broadcast together") from None
+    others = [at for at in range(view.ndim) if at not in chosen]
+    index = {at: each.reshape(each.shape + (1,) * (len(others) - before)) for at, each in chosen.items()}
+    for number, at in enumerate(others):
+        after = len(others) - 1 - number + (rank if number < before else 0)
+        index[at] = arguments.Indices((view.shape[at], *(1,) * after))
+    return view, tuple(index[at] for at in range(view.ndim))
+
+
+def _positions(x: Array, item: Any, axis: int, lengths: Shape) -> tuple[Any, ...]:
+    """An array of ints for each axis that one item of a key takes."""
+    item = creation.asarray(item)
+    if item.dtype == bool:
+        if item.shape != lengths:
+            raise IndexError(f"a mask of shape {item.shape} does not fit axes of lengths {lengths}")
+        return nonzero(_beside(x, item))
+    if item.device.is_host and item.size:
+        for end in (int(np.asarray(item).min()), int(np.asarray(item).max())):
+            if not -lengths[0] <= end < lengths[0]:
+                raise IndexError(f"index {end} is out of bounds for axis {axis} with size {lengths[0]}")
+    return (_beside(x, item),)
+
+
+def _inside(index: Any, shape: Index) -> Index:
+    """The index, counted from the start. A thread with a bad one stops here."""
+    for at, length in zip(index, shape, strict=True):
+        if not -length <= at < length:
+            raise IndexError(f"index {at} is out of bounds for an axis with size {length}")
+    return tuple(int(at) + (n if at < 0 else 0) for at, n in zip(index, shape, strict=True))
+
+
+class _Element(NamedTuple):
+    array: Any
+
+    def __call__(self, *index: Any) -> Any:
+        return self.array[_inside(index, self.array.shape)]
+
+
+@Primitive
+def _gather(plan: Plan, x: View, index: tuple[Any, ...]) -> Any:
+    operand = arguments.as_input(index, "index", _Element(x))
+    shape = arguments.shape_of(operand)
+    results = Results(plan, None, shape, x.array_type.element)
+    elementwise.plan_map(plan, operand, results.output(None, views_of(operand)), shape)
+    return results.given
+
+
+@kernel
+def scatter_elements(x: Any, source: Input, shape: Index, size: int) -> None:
+    if global_idx() < size:
+        ((value, *index),) = source.load(unravel(global_idx(), shape), line(len(shape), 1))
+        x[_inside(index, x.shape)] = value
+
+
+@Primitive
+def _scatter(plan: Plan, x: View, index: tuple[Any, ...], values: View) -> Any:
+    space = Space(values.shape, arguments.as_input((values, *index), "index", together))
+    axes, size, threads = space.merged(space.axes), math.prod(values.shape), plan.table.map.threads
+    if size:
+        args = x, *space.place(axes, line(len(axes), 1)), extents(axes), size
+        plan.launch(scatter_elements, ceil_divide(size, threads), threads, *args, max_threads=threads)
+    return x

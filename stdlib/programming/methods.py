@@ -1,0 +1,152 @@
+"""The operators, methods and protocols that `fc.Array` shares with the arrays inside a fused function."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from forgec.runtime.views import Shape
+
+
+@functools.cache
+def library() -> Any:
+    """The primitives make arrays, and arrays call the primitives."""
+    from forgec.stdlib.programming import functions
+
+    return functions
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    return lambda self: library().ufuncs.apply(ufunc, (self,))
+
+
+def _forward(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda self, other: library().ufuncs.apply(ufunc, (self, other))
+
+
+def _reflected(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda self, other: library().ufuncs.apply(ufunc, (other, self))
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda self, other: library().ufuncs.apply(ufunc, (self, other), (self,))
+
+
+def _binary(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
+    return _forward(ufunc), _reflected(ufunc), _in_place(ufunc)
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return library().call(function, (self, *args), kwargs)
+
+    method.__name__ = method.__qualname__ = function.__name__
+    method.__doc__ = f"As `np.{function.__name__}`, on the array's device."
+    return method
+
+
+class Methods:
+    """A subclass has a `shape`, a `dtype` and an `_element`, and can be indexed."""
+
+    __slots__ = ()
+    shape: Shape
+    dtype: np.dtype
+    _element: Any
+    __getitem__: Any
+
+    @property
+    def ndim(self) -> int:
+        """How many axes it has."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """How many elements it has."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """How many bytes an element takes."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """How many bytes its elements take."""
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        return library().call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not all(issubclass(each, Methods | np.ndarray) for each in types):
+            return NotImplemented
+        return library().call(function, args, kwargs)
+
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+    __lshift__, __rlshift__, __ilshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _binary(np.right_shift)
+    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
+    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __divmod__, __rdivmod__ = _forward(np.divmod), _reflected(np.divmod)
+    __eq__, __ne__ = _forward(np.equal), _forward(np.not_equal)
+    __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
+    __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
+    min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
+    any, all, cumsum, cumprod = map(_method, (np.any, np.all, np.cumsum, np.cumprod))
+    astype, clip, round, dot = map(_method, (np.astype, np.clip, np.round, np.dot))
+    ravel, squeeze, swapaxes, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.take))
+    argsort, nonzero, searchsorted = map(_method, (np.argsort, np.nonzero, np.searchsorted))
+
+    @property
+    def real(self) -> Any:
+        """As `np.real`: a view."""
+        return library().call(np.real, (self,), {})
+
+    @property
+    def imag(self) -> Any:
+        """As `np.imag`: a view, if the array is complex."""
+        return library().call(np.imag, (self,), {})
+
+    def conjugate(self) -> Any:
+        """As `np.conjugate`, on the array's device."""
+        return self.astype(bool) if self.dtype == bool else library().ufuncs.apply(np.conjugate, (self,))
+
+    conj = conjugate
+
+    def flatten(self) -> Any:
+        """A copy in one dimension."""
+        return self.astype(self.dtype).ravel()
+
+    def fill(self, value: Any) -> None:
+        """Sets every element."""
+        library().indexing.write(self, ..., value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        library().indexing.write(self, key, value)
