@@ -138,6 +138,10 @@ class Flow:
                 self._add(("result", enclosing_function(module, node)), self.kinds(module, node.value))
             case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="append")), args=[item]):
                 self._assign(module, owner, {(None, *kind) for kind in self.kinds(module, item.value)})
+            case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="copy_to_host"))) if (
+                "copy_to_host" not in self.methods
+            ):
+                self._assign(module, owner if not isinstance(owner, cst.Subscript) else None, {ARRAY})
             case cst.Call():
                 for callee in self._callees(module, node):
                     self._pass(module, node, callee)

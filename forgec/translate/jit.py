@@ -66,7 +66,7 @@ def named_signatures(c: Context) -> set[cst.CSTNode]:
     calls = (call for call in c.module.nodes(cst.Call) if c.module.name_of(call.func) == "cuda.jit")
     firsts = [call.args[0].value for call in calls if call.args and not call.args[0].keyword]
     found = [c.module.definition(first)[1] for first in firsts if signatures.is_signature(c.module, first)]
-    return {node for node in found if node not in firsts and not isinstance(node, cst.BaseString)}
+    return {node for node in found if node not in firsts and not isinstance(node, cst.BaseString | cst.Name)}
 
 
 def _options(c: Context, old: Any, new: Any) -> _Options:

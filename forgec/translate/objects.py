@@ -12,6 +12,7 @@ from forgec.translate.context import Context
 from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, OWN, REDUCER, STREAM, is_compiled
 
 _ITERATING = ("sum", "min", "max", "list", "tuple", "sorted", "zip", "enumerate", "any", "all", "set")
+_RENAMED = {"alloc_size": "nbytes", "copy_to_host": "numpy", "copy_to_device": "copy_from"}
 _INSPECTING = "use `kernel.compile(*example_arguments)`, which has `.ptx` and `.resources`"
 _MISSING = {
     STREAM: dict.fromkeys(("add_callback", "async_done"), "record an fc.Event, and wait for it in a thread"),
@@ -87,8 +88,9 @@ def attribute(c: Context, old: cst.Attribute, new: cst.Attribute) -> Any:
         return c.fill(
             f'self.attribute("{name.replace("MULTI_PROCESSOR", "MULTIPROCESSOR")}")', self=new.value
         )
-    if ARRAY in kinds and name == "alloc_size":
-        return c.fill("self.nbytes", self=new.value)
+    is_called = getattr(c.module.parents[old], "func", None) is old
+    if ARRAY in kinds and OWN not in kinds and name in _RENAMED and not is_called:
+        return new.with_changes(attr=cst.Name(_RENAMED[name]))
     if KERNEL in kinds and name == "py_func":
         return c.fill('getattr(self, "__wrapped__", self)', self=new.value)
     for kind in kinds & _MISSING.keys():

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import libcst as cst
+import libcst.matchers as m
 
 from forgec.translate import syntax, tables
-from forgec.translate.project import Module
+from forgec.translate.project import Binding, Module
 
 
 class Unreadable(Exception):
@@ -25,6 +26,7 @@ class Signature(NamedTuple):
     parameters: list[Any]
 
 
+_NAMED_SO = m.Name(m.MatchRegex(r"(\w+_)?sig(nature)?s?"))
 _UNKNOWN = "cannot read this signature", "convert the scalar arguments in the body, as in `n = np.int32(n)`"
 
 
@@ -53,25 +55,34 @@ def read(module: Module, node: Any, names: list[str]) -> Signature:
 def is_signature(module: Module, node: Any) -> bool:
     """Whether an expression is a signature, or a type that only a signature could use."""
     home, node = module.definition(node)
-    if isinstance(node, cst.BaseString | cst.Tuple | cst.List):
+    if isinstance(node, cst.BaseString | cst.Tuple | cst.List) or m.matches(node, _NAMED_SO):
         return True
     return is_compound_type(home, node) or (isinstance(node, cst.Call) and _is_type(home, node.func))
 
 
-def is_compound_type(module: Module, node: Any) -> bool:
+def is_compound_type(module: Module, node: Any, seen: frozenset[Any] = frozenset()) -> bool:
     """As `float32[:]` and `void(int32)` are, and the cast `float32(x)` is not."""
     if isinstance(node, cst.Subscript):
-        return _is_type(module, node.value)
+        return _is_type(module, node.value, seen)
     if not isinstance(node, cst.Call):
         return (module.name_of(node) or "").removeprefix("types.") in tables.TYPE_MAKERS
-    if is_compound_type(module, node.func):
+    if is_compound_type(module, node.func, seen):
         return True
-    return _is_type(module, node.func) and all(_is_type(module, arg.value) for arg in node.args)
+    return all(_is_type(module, part, seen) for part in (node.func, *(arg.value for arg in node.args)))
 
 
-def _is_type(module: Module, node: Any) -> bool:
-    home, node = module.definition(node)
-    return (home.name_of(node) or "").startswith("types.") or is_compound_type(home, node)
+def _is_type(module: Module, node: Any, seen: frozenset[Any] = frozenset()) -> bool:
+    """A variable is one if any of its values is, as where a program chooses its precision."""
+    if isinstance(node, cst.IfExp):
+        return _is_type(module, node.body, seen) or _is_type(module, node.orelse, seen)
+    if isinstance(node, cst.Call) and module.name_of(node.func) == "numba.from_dtype":
+        return True
+    if isinstance(node, cst.Subscript | cst.Call):
+        return is_compound_type(module, node, seen)
+    bindings = [found for found in module.meanings(node) if isinstance(found, Binding) and found not in seen]
+    return (module.name_of(node) or "").startswith("types.") or any(
+        _is_type(binding.module, binding.value, seen.union(bindings)) for binding in bindings
+    )
 
 
 def _is_variable(module: Module, node: Any) -> bool:
@@ -119,14 +130,28 @@ class _Reader:
             )
         return (self._home.name_of(node) or "").removeprefix("types.")
 
+    def _array(self, element: Any) -> ArrayOf:
+        try:
+            return ArrayOf(self._type(element))
+        except Unreadable:
+            return ArrayOf(None)
+
+    def _is_in_sight(self, node: Any) -> bool:
+        """Whether the same text means the same variable where the function is."""
+        user, home = self._user, self._home
+        if self._is_text or not _is_variable(home, node):
+            return False
+        is_plain = isinstance(node, cst.Name)
+        return home is user or (is_plain and user.look_up(node.value, user.globals) == home.meanings(node))
+
     def _type(self, written: Any) -> Any:
         home, node = (self._home, written) if self._is_text else self._home.definition(written)
-        if home is not self._home:
+        if home is not self._home and not isinstance(node, cst.IfExp):
             return _Reader(self._user, home, node)._type(node)
         name = self._name(getattr(node, "func", node))
         match node:
             case cst.Subscript():
-                return ArrayOf(self._type(node.value))
+                return self._array(node.value)
             case cst.Call() if name == "CPointer":
                 raise Unreadable("kernels take no raw pointers", "pass the array itself")
             case cst.Call(args=[item, count]) if name == "UniTuple":
@@ -137,15 +162,15 @@ class _Reader:
             ):
                 return [self._type(item.value) for item in items]
             case cst.Call(args=[element, *_]) if name == "Array":
-                return ArrayOf(self._type(element.value))
+                return self._array(element.value)
         if name in self._holes:
             return f"np.dtype({self._holes[name]})"
         if name in tables.TYPE_MAKERS or "xoroshiro" in name:
             return None
         if node is written and name in tables.TYPES:
             return f"np.{tables.TYPES[name]}"
-        if not self._is_text and home is self._user and _is_variable(home, written):
-            return home.code(written)  # The program's own name for a type.
+        if self._is_in_sight(written):
+            return self._home.code(written)  # The program's own name for a type.
         if name in tables.TYPES:
             return f"np.{tables.TYPES[name]}"
         raise Unreadable(*_UNKNOWN)

@@ -235,3 +235,35 @@ def test_a_function_that_becomes_a_kernel_later_reads_a_device_array(execute):
         f"{HEAD}t = cuda.to_device([7])\ndef f(x): x[0] = t[0]\ncuda.jit(f)[1, 1](x := np.zeros(1))\n"
     )
     assert found["x"] == 7
+
+
+def test_a_precision_that_the_program_chooses(execute):
+    found = execute(
+        """
+        import numpy as np
+        from numba import cuda
+        from precision import SIGNATURE, real, vector
+
+        @cuda.jit(SIGNATURE)
+        def put(x, value):
+            x[0] = value
+
+        @cuda.jit((vector, real))
+        def add(x, value):
+            x[0] += value
+
+        allocate = cuda.device_array if cuda.is_available() else np.empty
+        x = allocate(1)
+        put[1, 1](x, 0.1)
+        add[1, 1](x, 0.1)
+        read = x.copy_to_host
+        results = [x[0], read()[0], x.copy_to_host()[0]]
+        """,
+        precision="""
+        from numba import float32, float64, void
+        real = float32 if __debug__ else float64
+        vector = real[:]
+        SIGNATURE = void(vector, real)
+        """,
+    )
+    assert found["results"] == [2 * float(np.float32(0.1))] * 3 and type(found["results"][0]) is np.float64
