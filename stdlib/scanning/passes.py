@@ -33,7 +33,7 @@ class Trees(NamedTuple):
         pass
 
     def look_back(self, launches: None, chain: int, tile: int, total: Any, op: Any) -> Partial:
-        """The total of the earlier tiles, except in a survey. A whole warp calls this."""
+        """The total of the earlier tiles, or in a survey nothing. A whole warp calls this."""
         before = Partial(total, False)
         level, count, at = chain * self.nodes, self.tiles, tile
         while count > 1:
@@ -45,7 +45,7 @@ class Trees(NamedTuple):
                     break
             if siblings:
                 total = warp.reduce(self._total(first, siblings, typeof(total)), op, valid=siblings)
-                before = Partial(total, True) if self.surveys else join(op, Partial(total, True), before)
+                before = join(op, Partial(total, not self.surveys), before)
             level, count, at = level + count, (count + warp_size() - 1) // warp_size(), parent
         return before
 

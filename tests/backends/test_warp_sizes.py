@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from folding import TINY, matrices, running_products, same
+from folding import TINY, extend, matrices, running_products, same
 
 import forgec as fc
 from forgec import stdlib
@@ -42,6 +42,13 @@ def test_scans_keep_the_order_across_many_tiles(host):
     moved, expected = fc.to_device(x, host), running_products(x)
     for n in (1, 129, 128 * 64 + 1, len(x), 128 * 16):
         same(stdlib.scan(moved[:n], operator.matmul), expected[:n])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_operator_sees_only_real_neighbours(host, axis):
+    starts = np.indices((601, 3)[:: 1 - 2 * axis], np.int32)[axis]
+    result = stdlib.scan((fc.to_device(starts, host), fc.to_device(starts + 1, host)), extend, axis=axis)
+    same(result, (0 * starts, starts + 1))
 
 
 def test_columns_are_scanned_in_place(host):
