@@ -94,7 +94,9 @@ def test_products(client):
 def test_kernels_and_operators_in_map_blocks(client, notebook):
     x, as_map = da.arange(10, chunks=4), notebook["as_map"]
     assert_same(client.compute(x.map_blocks(notebook["doubled"], meta=x._meta)).result(), np.arange(10) * 2)
-    slopes = x.map_blocks(fc.portable(lambda chunk: stdlib.map(lambda v: int(as_map(v).a), chunk)), meta=x._meta)
+    slopes = x.map_blocks(
+        fc.portable(lambda chunk: stdlib.map(lambda v: int(as_map(v).a), chunk)), meta=x._meta
+    )
     assert_same(client.compute(slopes).result(), np.arange(10) * 2 + 1)
 
 
@@ -146,6 +148,8 @@ def test_chunks_that_live_on_the_gpu(workers, notebook):
     length, options = 2**24, {"op": operator.mul, "map": notebook["as_map"]}
     x = da.arange(length, chunks=2**21).map_blocks(to_gpu, meta=to_gpu(np.arange(0)))
     result = workers.persist(stdlib.scan(x, **options))
-    places = [workers.submit(lambda chunk: chunk.device.name, each) for each in distributed.futures_of(result)]
+    places = [
+        workers.submit(lambda chunk: chunk.device.name, each) for each in distributed.futures_of(result)
+    ]
     assert set(workers.gather(places)) == {"cuda:0"}
     assert_same(workers.compute(result).result(), stdlib.scan(to_gpu(np.arange(length)), **options))

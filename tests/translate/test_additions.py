@@ -41,3 +41,17 @@ def test_choosing_the_default_device(device):
         with pytest.raises(fc.DeviceError, match="no device 99"):
             fc.use_device(99)
     assert fc.default_device() is device
+
+
+@pytest.mark.parametrize("lineinfo", [False, True])
+def test_a_short_grid_stride_loop_is_unrolled(device, lineinfo):
+    @fc.kernel(lineinfo=lineinfo)
+    def total(x, out):
+        mine = 0
+        for i in range(fc.global_idx(), len(x), fc.global_dim()):
+            mine += x[i]
+        out[fc.global_idx()] = mine
+
+    run(total, x := np.arange(21), out := np.zeros(4, int), block=4)
+    assert out.tolist() == [x[i::4].sum() for i in range(4)]
+    assert max(part.count("ld.global") for part in assemble(total, x, out).split("bra")) == 4

@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from forgec.backends.cuda import errata, ptxas
+from forgec.backends.cuda import errata, ptxas, unrolling
 from forgec.backends.target import Compiled, Limits, Target
 from forgec.codegen.writer import Writer
 from forgec.errors import DeviceError
-from forgec.tree.nodes import Space
+from forgec.tree.nodes import Block, Loop, Space, Value
 from forgec.types.scalars import Scalar
 
 # The oldest PTX that serves each architecture, since a driver refuses PTX newer than itself; the CUDA
@@ -29,10 +29,21 @@ ARCHITECTURES = {
     120: (87, "12.8", 99),
     121: (88, "12.9", 99),
 }
+_FIRST_LOOP_ID = 10**8  # past the numbers of the debug information
 
 
 class CudaWriter(Writer):
     address_spaces = {Space.GLOBAL: 1, Space.SHARED: 3, Space.LOCAL: 0, Space.CONSTANT: 1, Space.GENERIC: 0}
+
+    def _jump(self, target: Block | Loop, args: list[Value]) -> None:
+        super()._jump(target, args)
+        # The library's kernels unroll their own loops.
+        if not isinstance(target, Loop) or args is target.initial or self.program.trace[0].in_library:
+            return
+        if unrolling.pays(target):
+            name = f"!{_FIRST_LOOP_ID + len(self.globals)}"
+            self.globals[f"{name} = distinct !{{{name}, {unrolling.HINTS}}}"] = None
+            self.lines[-1] += f", !llvm.loop {name}"
 
     def module(self) -> str:
         bounds = {"maxntid": self.options.max_threads, "minctasm": self.options.min_blocks}
