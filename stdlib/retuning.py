@@ -111,7 +111,7 @@ SECTIONS = {
         lambda new: _calls(_copied(bincount), (new(1, 1, values=_byte).reshape(-1), 256)),
     ),
     "sort": Section(
-        {"threads": _powers(256, 512), "key_bytes": (64, 96, 128, 160), "min_blocks": (1, 2, 3, 4)},
+        {"threads": _powers(256, 512), "key_bytes": (64, 96, 128, 160), "threads_per_sm": (512, 768)},
         lambda new: _calls(_copied(sort), *((new(n, n, values=_hash).reshape(-1),) for n in (2, 8))),
     ),
     "matmul.large": _squares(2, 4),

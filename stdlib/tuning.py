@@ -68,7 +68,8 @@ class SortSizes(NamedTuple):
     threads: int = 256  # of a radix pass; fewer than there are digits leaves only the serial kernel
     key_bytes: int = 128  # that a thread holds in registers
     thread_bytes: int = 160  # of a tile, in shared memory
-    min_blocks: int = 2
+    pair_threads: int = 256  # when there are values too, and longer runs of each digit pay
+    threads_per_sm: int = 512
     network_length: int = 4096  # the longest row that one block sorts by itself
     network_seats: int = 1024  # shorter rows share a block up to this many elements
     network_threads: int = 256
@@ -94,7 +95,7 @@ CPU = Table(
     ScanSizes(threads=1, strip_bytes=64, strip_depth_bytes=64, serial_strips_per_sm=0),
     MatmulSizes(_CPU_TILE, _CPU_TILE, _CPU_TILE, _CPU_TILE, shortest_part=4096),
     CountSizes(threads=1, blocks_per_sm=1, shared_bytes=128 * 1024),
-    SortSizes(threads=1, network_length=64, network_threads=1),
+    SortSizes(threads=1, pair_threads=1, network_length=64, network_threads=1),
 )
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(
@@ -110,7 +111,7 @@ H100 = Table(
     GPU.reduce_across,
     ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256, stash_bytes=104 * 1024),
     GPU.matmul,
-    sort=SortSizes(thread_bytes=384),
+    sort=SortSizes(thread_bytes=400, pair_threads=512),
 )
 # Other makers' GPUs have fewer registers to give a thread.
 _LIGHT = Tile(64, 64, 16, 4, 4)

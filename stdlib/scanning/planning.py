@@ -36,6 +36,7 @@ from forgec.types.composites import tuple_of
 
 _STRIP_BYTES = 64  # at most, of a strip's accumulators
 _DEEPEST = 32  # positions in a patch, each of which is compiled
+_NARROW = 4  # blocks side by side
 
 
 @Primitive
@@ -127,7 +128,9 @@ def _stash(plan: Plan, strips: int, length: int, depth: int, value_bytes: int) -
     # For each strip, the parts' totals take up to this much.
     board = 2 * (warp + 1) * value_bytes
     room = min(sizes.stash_bytes, limits.shared_bytes * 3 // 4) // (warp * value_bytes)
-    abreast = min(sizes.strips, room, limits.shared_bytes // 4 // board, limits.static_shared_bytes // board)
+    # In a narrow matrix, one strip more is worth it if it saves a block's worth of ragged edges.
+    wanted = sizes.strips + (strips <= _NARROW * sizes.strips and strips % sizes.strips != 0)
+    abreast = min(wanted, room, limits.shared_bytes // 4 // board, limits.static_shared_bytes // board)
     if strips >= plan.sm_count * sizes.serial_strips_per_sm or length <= 4 * depth or not abreast:
         return 0, 1, min(depth, floor_power_of_two(length))
     groups = ceil_divide(strips, abreast)

@@ -161,7 +161,7 @@ def _launch_sweep(plan: Plan, args: tuple[Any, ...], blocks: int) -> None:
             *args,
             only_count,
             max_threads=tile.threads,
-            min_blocks=plan.table.sort.min_blocks,
+            min_blocks=max(plan.table.sort.threads_per_sm // tile.threads, 1),
             shared_bytes=tile.shared_bytes,
         )
 
@@ -170,17 +170,18 @@ def _tile(plan: Plan, sources: list[View], order: Order) -> radix.Layout | None:
     """None if the device works serially, or the elements are too large."""
     sizes, types = plan.table.sort, [*(source.array_type.element for source in sources), UINT16]
     uses = [1] * len(sources) + [len(sources) > order.columns]
+    threads = sizes.pair_threads if uses[-1] else sizes.threads
     seat_bytes = sum(type_.size * used for type_, used in zip(types, uses, strict=True))
-    tallies = 4 * radix.DIGITS * sizes.threads // plan.target.warp_size
-    room = (plan.target.limits.shared_bytes - tallies - _STATIC_BYTES) // (sizes.threads * seat_bytes)
+    tallies = 4 * radix.DIGITS * threads // plan.target.warp_size
+    room = (plan.target.limits.shared_bytes - tallies - _STATIC_BYTES) // (threads * seat_bytes)
     in_registers = sizes.key_bytes // max(4, sum(type_.size for type_ in types[: order.columns]))
     items = min(max(min(in_registers, sizes.thread_bytes // seat_bytes), 1), room)
-    if sizes.threads < radix.DIGITS or items < 1:
+    if threads < radix.DIGITS or items < 1:
         return None
-    counts = [sizes.threads * items * used for used in uses]
+    counts = [threads * items * used for used in uses]
     lengths = (round_up(count * type_.size, VECTOR_BYTES) for count, type_ in zip(counts, types, strict=True))
     *offsets, end = itertools.accumulate(lengths, initial=0)
-    return radix.Layout(sizes.threads, items, tuple(zip(types, counts, offsets, strict=True)), end)
+    return radix.Layout(threads, items, tuple(zip(types, counts, offsets, strict=True)), end)
 
 
 def _columns(sources: Sequence[View], targets: Targets) -> Columns:

@@ -201,7 +201,10 @@ class CudaDevice(Device):
         return np.ctypeslib.as_array(block), address
 
     def is_pinned(self, pointer: int) -> bool:
-        return bool(self.context.attempt(cu.cuMemHostGetFlags, pointer)[0] == cu.CUresult.CUDA_SUCCESS)
+        # Unlike the driver's other queries, this one does not count ordinary memory as an error.
+        attributes = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]
+        (kind,) = self.context.call("ask about an address", cu.cuPointerGetAttributes, 1, attributes, pointer)
+        return int(kind) == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
 
     def used_bytes(self) -> int:
         return self.pool.used_bytes()
