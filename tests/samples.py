@@ -129,7 +129,14 @@ LIBRARY = {
     "vecmat": (stdlib.vecmat, [A[0], A], {}),
     "matmul": (stdlib.matmul, [A, A], {}),
 }
-SAMPLES = KERNELS | LIBRARY
+# These move single elements.
+IRREGULAR = {
+    "sort": (stdlib.sort, [X], {}),
+    "select": (stdlib.select, [X, lambda v: v > 0], {"count": np.zeros((), int)}),
+    "bincount": (stdlib.bincount, [np.zeros(2**20, np.int32), 256], {}),
+    "searchsorted": (stdlib.searchsorted, [X, X], {}),
+}
+SAMPLES = KERNELS | LIBRARY | IRREGULAR
 
 
 def compile_sample(name, target):

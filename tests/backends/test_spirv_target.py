@@ -3,7 +3,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from samples import LIBRARY, SAMPLES, binary, compile_sample
+from samples import IRREGULAR, LIBRARY, SAMPLES, binary, compile_sample
 from tools import need
 
 import forgec as fc
@@ -23,7 +23,7 @@ def test_everything_is_valid(name, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [*LIBRARY, "lanes", "memory", "reports"])
+@pytest.mark.parametrize("name", [*LIBRARY, *IRREGULAR, "lanes", "memory", "reports"])
 def test_intels_compiler_takes_the_library_for_an_arc_gpu(name, tmp_path):
     command = ["ocloc", "compile", "-device", "dg2", "-spirv_input", "-options", "-cl-std=CL3.0", "-file"]
     accepted_by(command, compile_sample(name, "spirv"), tmp_path)
