@@ -127,6 +127,7 @@ def test_mistakes_get_numpys_errors(device, mistake, error):
             mistake(array)
 
 
+@pytest.mark.unportable
 def test_dlpack_to_numpy(device):
     array = fc.to_device(DATA)[::-1, 1]
     assert_array_equal(np.from_dlpack(array, device="cpu"), DATA[::-1, 1], strict=True)
@@ -152,6 +153,7 @@ class Lender:
 
 @pytest.mark.parametrize("dtype", [bool, np.uint16, ml_dtypes.bfloat16, np.complex128])
 @pytest.mark.parametrize("key", KEYS[1:], ids=str)
+@pytest.mark.unportable
 def test_dlpack_round_trip(device, dtype, key):
     array = fc.to_device(DATA.astype(dtype))[key]
     borrowed = fc.asarray(Lender(array))

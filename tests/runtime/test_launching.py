@@ -156,6 +156,7 @@ def test_from_source(device):
         fc.from_source("def broken(:", "broken")
 
 
+@pytest.mark.unportable
 def test_occupancy(device):
     x = fc.ones(8, np.float32)
     small, large = (saxpy.occupancy(threads, 2.0, x, x) for threads in (64, 1024))
