@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 STAGE := build/stage
 WARP_TESTS := tests/library/test_collectives.py tests/library/test_checked.py
 
-.PHONY: demo test test-full test-opencl lint bench clean
+.PHONY: demo test test-full test-opencl lint docs pictures bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/forgec demo
@@ -12,7 +12,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not full"
 
-test-full: $(VENV)/.dev $(VENV)/.interop $(VENV)/.dask
+test-full: $(VENV)/.dev $(VENV)/.interop $(VENV)/.dask $(VENV)/.docs
 	$(BIN)/pytest -n auto -m full
 
 # Building a kernel there takes about a second, so this samples each test's cases.
@@ -37,6 +37,14 @@ lint: $(VENV)/.dev
 	cp -R forgec $(STAGE)/ && cp -R intrinsics stdlib $(STAGE)/forgec/
 	cd $(STAGE) && $(BIN)/mypy --config-file ../../pyproject.toml forgec
 	cd $(STAGE) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
+pictures: $(VENV)/.docs
+	$(BIN)/python docs/examples/diagrams.py docs/pictures
+	$(BIN)/python docs/examples/images.py docs/pictures/images.png
+	$(BIN)/python docs/examples/mandelbrot.py docs/pictures/mandelbrot.png
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m bench

@@ -1,17 +1,38 @@
 """The code in the manual runs, and its own assertions hold."""
 
+import inspect
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
+import forgec as fc
+
 ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "docs" / "examples"
+# These have tests of their own, or need a cluster.
+APART = ("torch_operator", "cluster")
+# These draw, or need the `docs` extra.
+HEAVY = {"diagrams": "", "images": "images.png", "mandelbrot": "mandelbrot.png", "profiling": None}
+NAMES = sorted(path.stem for path in EXAMPLES.glob("*.py") if path.stem not in APART)
 
 
-@pytest.mark.parametrize("name", ["autotuning", "library"])
-def test_an_example(device, name):
-    runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py"), run_name="__main__")
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.full] * (n in HEAVY)) for n in NAMES])
+def test_an_example(device, name, tmp_path, monkeypatch):
+    picture = HEAVY.get(name)
+    monkeypatch.setattr(sys, "argv", [name, *([] if picture is None else [str(tmp_path / picture)])])
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert picture is None or list(tmp_path.glob("*.png"))
+
+
+def test_the_scan_tutorial_needs_its_ordering(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORGEC_DEVICE", "cpu")
+    text = (EXAMPLES / "prefix_scan.py").read_text(encoding="utf-8")
+    (script := tmp_path / "relaxed.py").write_text(text.replace('"acquire"', '"relaxed"'), encoding="utf-8")
+    with pytest.raises(fc.KernelError, match="data race in global memory"):
+        runpy.run_path(str(script))
 
 
 def test_the_readme(device, tmp_path, capsys):
@@ -19,3 +40,9 @@ def test_the_readme(device, tmp_path, capsys):
     (script := tmp_path / "readme.py").write_text(code, encoding="utf-8")
     runpy.run_path(str(script))
     assert re.match(r"1999998.0\n.*\.entry", capsys.readouterr().out, re.DOTALL)
+
+
+def test_every_public_name_has_a_docstring():
+    reference = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    named = [pair for module in reference["MODULES"] for pair in reference["public_names"](module)]
+    assert len(named) > 150 and [name for name, value in named if not inspect.getdoc(value)] == []

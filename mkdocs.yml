@@ -1,0 +1,48 @@
+site_name: forgec
+site_dir: build/site
+use_directory_urls: false
+exclude_docs: |
+  /reference.py
+  __pycache__/
+hooks: [docs/reference.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy]
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - pymdownx.snippets: {check_paths: true, dedent_subsections: true}
+  - toc: {permalink: true, toc_depth: 3}
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/first-kernel.md
+      - tutorials/gpu.md
+      - tutorials/mandelbrot.md
+      - tutorials/scan.md
+      - tutorials/arrays.md
+      - tutorials/race.md
+      - tutorials/profiling.md
+      - tutorials/sgemm.md
+  - examples.md
+  - Reference:
+      - language.md
+      - launching.md
+      - intrinsics.md
+      - library.md
+      - pipelines.md
+      - interop.md
+      - clusters.md
+      - autotuning.md
+      - debugging.md
+      - migrating.md
+      - backends.md
+      - performance.md
+      - api.md
+  - Internals:
+      - architecture.md
+      - writing-a-backend.md
