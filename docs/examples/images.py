@@ -1,4 +1,4 @@
-"""A Sobel filter and a summed-area table, checked against scikit-image. `python images.py FILE` draws them."""
+"""A Sobel filter and a summed-area table, checked against scikit-image. `python images.py FILE` draws."""
 
 import math
 import sys
