@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import forgec as fc
-from bench.harness import Case, Missing, Timing, check, event_time, gpu_torch, memcpy_time
+from bench.harness import Case, Missing, Timing, check, gpu_torch, memcpy_time
 from forgec import stdlib
 
 _LENGTH = 2**26
@@ -78,4 +78,4 @@ def _cupy_time(formula: Formula, tensors: Any, fuses: bool) -> float:
 
 def _time(work: Callable[[], object]) -> float:
     """Outside a graph, so that a host too slow to keep the device busy would show."""
-    return event_time(work, samples=25, warm_ups=25)
+    return fc.benchmark(work).median

@@ -25,10 +25,13 @@ from forgec.runtime.shortcuts.routine import Routine, Word
 from forgec.runtime.views import View
 from forgec.stdlib import tuning
 from forgec.stdlib.operands import Varying
-from forgec.types.scalars import BY_CLASS
+from forgec.types.composites import Composite
+from forgec.types.scalars import BY_CLASS, Scalar
 
 if TYPE_CHECKING:
     from forgec.stdlib.primitive import Plan
+
+_NAMES = (str, np.dtype, Scalar, Composite)
 
 
 def write(args: Arguments, kwargs: Keywords, plan: Plan, result: Any, generation: int) -> Builder:
@@ -87,7 +90,7 @@ class _Call:
         elif callable(value) and is_opaque(value) and not _is_fixed(value):
             self.objects[id(value)] = word
             values.require_alike(word, value)
-        elif value is None or type(value) in BY_CLASS or callable(value) or isinstance(value, str | np.dtype):
+        elif value is None or type(value) in BY_CLASS or callable(value) or isinstance(value, _NAMES):
             values.require_exact(word, value)
         else:
             raise Unusual

@@ -217,7 +217,7 @@ def _new_struct(
     b: Builder, cls: type, names: tuple[str, ...], args: list[Item], kwargs: dict[str, Item]
 ) -> Item:
     maker: Any = cls.__init__ if dataclasses.is_dataclass(cls) else cls.__new__
-    if not maker.__code__.co_filename.startswith("<string"):
+    if maker.__code__.co_name != "<lambda>" and "__create_fn__" not in maker.__code__.co_qualname:
         raise CompileError(f"{cls.__name__} has a constructor of its own", "use a function that returns one")
     try:
         given = inspect.signature(cls).bind(*args, **kwargs).arguments

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copyreg
+import dataclasses
 import functools
 import io
 import pickle
@@ -19,14 +21,14 @@ from typing import Any
 
 from forgec.errors import CompileError
 from forgec.frontend import registry, source
-from forgec.types.composites import field_annotations, field_names
+from forgec.types.composites import Composite, field_annotations, field_names
 
 # By class: whether it was defined in this process.
 _is_own: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
 class Portable:
-    """Stands for a function, and unpickles as that function."""
+    """Stands for a function. It does so after unpickling too, since a scheduler may pickle it again."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -38,7 +40,11 @@ class Portable:
         return self._function(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return loads, (dumps(self._function),)
+        return _arrive, (dumps(self._function),)
+
+
+def _arrive(data: bytes) -> Portable:
+    return Portable(loads(data))
 
 
 def portable(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,7 +56,7 @@ def portable(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def by_name(value: Any) -> str | None:
-    """The name under which another process can import a decorated function, if there is one."""
+    """The name under which another process can import a class or a decorated function, if there is one."""
     module, name = getattr(value, "__module__", "__main__"), getattr(value, "__qualname__", "")
     found = sys.modules.get(module)
     is_importable = module != "__main__" and getattr(found, "__spec__", None) is not None
@@ -67,6 +73,8 @@ def dumps(value: Any) -> bytes:
         def reducer_override(self, item: Any) -> Any:
             if isinstance(item, CodeType):
                 return _code_in, (item.co_filename, *self.dispatch_table[CodeType](item))
+            if isinstance(item, Composite):
+                return _by_fields(item)
             reduced = super().reducer_override(item)
             if reduced is not NotImplemented and isinstance(item, FunctionType):
                 calls.extend(_completions(item))
@@ -100,6 +108,18 @@ def loads(data: bytes) -> Any:
         for function, *args in calls:
             function(*args)
     return value
+
+
+def _reduce_type(type_: Composite) -> tuple[Any, ...]:
+    """A dtype holds its struct's type, so this brings the class along with any pickle of an array."""
+    return _by_fields(type_) if by_name(type_.cls) else (loads, (dumps(type_),))
+
+
+def _by_fields(type_: Composite) -> tuple[Any, ...]:
+    return Composite, tuple(getattr(type_, field.name) for field in dataclasses.fields(type_))
+
+
+copyreg.pickle(Composite, _reduce_type)
 
 
 def _completions(function: FunctionType) -> list[tuple[Any, ...]]:

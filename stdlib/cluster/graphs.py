@@ -28,8 +28,7 @@ _FAN_IN = 16
 class _Graph:
     def __init__(self, label: str, job: Any, dtypes: Any, grids: list[Grid], *options: Any) -> None:
         parts = [part for grid in grids for part in grid.parts]
-        # The types bring the source of their structs' operators.
-        self._parcel = pickling.dumps((job, [getattr(part, "dtype", None) for part in parts] + [dtypes]))
+        self._parcel = pickling.dumps(job)
         self._arrays = [array for grid in grids for array in grid.arrays]
         self._label, self._dtypes = label, dtypes
         operands = [part if is_array(part) else pickling.dumps(part) for part in parts]

@@ -31,7 +31,7 @@ class Constant:
 
 def run(parcel: bytes, step: str, *args: Any) -> Any:
     """The job stays in bytes until here, so the scheduler never unpickles a user's functions."""
-    job, _ = pickling.loads(parcel)
+    job = pickling.loads(parcel)
     return getattr(job, step)(*(pickling.loads(x.data) if isinstance(x, Constant) else x for x in args))
 
 

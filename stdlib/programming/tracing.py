@@ -141,9 +141,9 @@ class Trace:
         type_ = inference.result_type(device.target, arguments.function(function, "f"), *examples)
         if not isinstance(type_, Composite) or type_.cls is not tuple:
             # Python's own numbers must not stay weak in the next step.
-            return self._pending(Node(Through(alone, _converter(type_)), [node]), shape, type_, device)
+            return self._pending(Node(Through(alone, type_), [node]), shape, type_, device)
         return tuple(
-            self._pending(Node(Through(_Member(at), _converter(member)), [node]), shape, member, device)
+            self._pending(Node(Through(_Member(at), member), [node]), shape, member, device)
             for at, member in enumerate(type_.members)
         )
 
@@ -201,7 +201,7 @@ class Trace:
             self.store(value)
             return tuple(self.assign(*pair) for pair in zip(target, value, strict=True))
         if isinstance(target, Traced) and target.node.function is not None and value.shape == target.shape:
-            target.node = Node(Through(alone, _converter(target._element)), [value.node])
+            target.node = Node(Through(alone, target._element), [value.node])
             return target
         view = asarray(self.stored(target))
         if value.node.function is None and indexing.is_same(asarray(value.node.source), view):
@@ -253,11 +253,6 @@ def _positional(function: Any) -> list[str]:
 
 def _reads(operand: Input, target: View) -> bool:
     return any((view := adopt(source)) is not None and view.overlaps(target) for source in operand.sources)
-
-
-def _converter(type_: Type) -> Any:
-    """What converts to a type. A call takes a shortcut with a class, but not with a `Type`."""
-    return alone if isinstance(type_, Composite) else type_.cls
 
 
 def each_in(values: Any, change: Callable[[Any], Any]) -> Any:

@@ -42,13 +42,14 @@ def energy(x):
     return fc.stdlib.reduce(x * x, lambda a, b: a + b)
 
 extent = fc.portable(lambda x: fc.stdlib.reduce(x, map=lambda v: Pair(v, v)))
+pairs = np.array([(1, 2), (0, 1)], fc.dtype(Pair))
 """
 SENDER = f"""
 import linecache, pickle, sys
 text = {CELL!r}
 linecache.cache["<cell 1>"] = len(text), None, text.splitlines(True), "<cell 1>"
 exec(compile(text, "<cell 1>", "exec"))
-sys.stdout.buffer.write(pickle.dumps((count, energy, extent)))
+sys.stdout.buffer.write(pickle.dumps((count, energy, extent, pairs)))
 """
 
 
@@ -59,10 +60,11 @@ def importable(out):
 
 def test_what_a_notebook_defines(device):
     data = subprocess.run([sys.executable, "-c", SENDER], capture_output=True, check=True).stdout
-    count, energy, extent = pickle.loads(data)
+    count, energy, extent, pairs = pickle.loads(data)
     out, x = fc.zeros(1, int), fc.arange(-2, 4)
     count[1, 1](out, 300)
     assert (out.item(), energy(x).item(), extent(x).item()) == (300 - 256 + 7 + 3, 19, (-2, 3))
+    assert fc.to_device(pairs).sum().item() == (0, 2)
     assert pickle.loads(data)[0] is count
 
 
