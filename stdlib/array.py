@@ -152,6 +152,10 @@ class Array(View, Methods):
 
         return to_device, (self.numpy(), self.device.name)
 
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it decides whether to move a task or its data."""
+        return object.__sizeof__(self) + self.nbytes
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError("only a 0-d array of integers can be used as an index")

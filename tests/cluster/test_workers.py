@@ -100,8 +100,9 @@ def test_kernels_and_operators_in_map_blocks(client, notebook):
     assert_same(client.compute(slopes).result(), np.arange(10) * 2 + 1)
 
 
-def test_only_totals_travel(client):
-    x = client.persist(da.ones(2**22, chunks=2**18))
+@pytest.mark.parametrize("place", [np.asarray, fc.to_device])
+def test_only_totals_travel(client, place):
+    x = client.persist(da.ones(2**24, chunks=2**21).map_blocks(place, meta=place(np.ones(0))))
     distributed.wait(x)
 
     def received():
@@ -109,7 +110,7 @@ def test_only_totals_travel(client):
         return sum(map(sum, logs.values()))
 
     before = received()
-    assert client.compute(stdlib.reduce(stdlib.scan(x), max)).result() == 2**22
+    assert client.compute(stdlib.reduce(stdlib.scan(x), max)).result() == 2**24
     assert 0 < received() - before < 10_000
 
 
