@@ -19,7 +19,7 @@ import numpy as np
 
 import forgec as fc
 from bench.cold_start import SAXPY
-from bench.harness import Case, Missing, Timing, check, fastest, gpu_torch
+from bench.harness import Case, Missing, Timing, check, fastest, gpu_torch, native
 from forgec import stdlib
 
 _SIZE, _BLOCKS, _THREADS = 1024, 4, 256
@@ -34,10 +34,15 @@ def saxpy(a, x, y):
         y[i] += a * x[i]
 
 
+def build() -> None:
+    native.build("launch")
+
+
 def cases() -> Iterator[Case]:
     yield Case("launch on torch tensors", lambda: _launch(_tensors()), 1.3)
     yield Case("launch on fc.Array", lambda: _launch(_arrays()), 1.3)
     yield Case("launch on CuPy arrays", lambda: _launch(_cupy().ones((2, _SIZE), np.float32)))
+    yield Case("launch on fc.Array, beside C", _launch_beside_c)
     yield Case("scan(x, out=y) on torch tensors", lambda: _scan(*_tensors()), 1.5)
     yield Case("scan(x, out=y) on fc.Array", lambda: _scan(*_arrays()), 1.5)
     yield Case("scan(x) on torch tensors", lambda: _scan(_tensors()[0], None))
@@ -64,11 +69,11 @@ def _cupy() -> Any:
     return importlib.import_module("cupy")
 
 
-def _time_per_call(call: Callable[[], object]) -> float:
+def _time_per_call(call: Callable[[], object], calls: int = _CALLS) -> float:
     times = []
     for _ in range(_SAMPLES):
         start = time.perf_counter()
-        for _ in range(_CALLS):
+        for _ in range(calls):
             call()
         times.append((time.perf_counter() - start) / _CALLS)
         fc.synchronize()
@@ -90,6 +95,13 @@ def _launch(arrays: Any) -> Timing:
         return "CuPy RawKernel", seconds
 
     return fastest(Timing(seconds), {"CuPy": peer})
+
+
+def _launch_beside_c() -> Timing:
+    (x, y), launch = _tensors(), native.load("launch").launch
+    floor = _time_per_call(lambda: native.call(launch, _CALLS, _BLOCKS, _THREADS, 2.0, x, y), calls=1)
+    check(y.cpu().numpy(), np.full(_SIZE, 1 + 2.0 * _CALLS * _SAMPLES))
+    return _launch(_arrays())._replace(peer="cuLaunchKernel from C", peer_seconds=floor)
 
 
 def _scan(x: Any, y: Any) -> Timing:
