@@ -42,7 +42,8 @@ def main(argv: list[str] | None = None) -> int:
             report.write(rows, options.output)
     if not rows:
         parser.error("no case matches")
-    report.plot(rows, options.output)
+    for suite in suites:
+        report.plot([row for row in rows if row.suite == suite], options.output / f"{suite}.png")
     print(f"\nThe results are in {options.output}")
     return int(any(row.failed for row in rows))
 

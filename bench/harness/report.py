@@ -71,8 +71,8 @@ def write(rows: list[Row], folder: Path) -> None:
     (folder / "results.json").write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
-def plot(rows: list[Row], folder: Path) -> None:
-    """Draws results.png: a bar for each case that has a peer, from 1 to its ratio, and a tick at its goal."""
+def plot(rows: list[Row], path: Path) -> None:
+    """Draws a bar for each case that has a peer, from 1 to its ratio, and a tick at its goal."""
     rows = [row for row in rows if row.ratio]
     if not rows:
         return
@@ -97,4 +97,4 @@ def plot(rows: list[Row], folder: Path) -> None:
     axes.use_sticky_edges = False
     axes.margins(x=0.1)
     axes.set_xlabel("the peer's time over forgec's (a tick is a goal, orange misses it)")
-    figure.savefig(folder / "results.png", dpi=110)
+    figure.savefig(path, dpi=110)
