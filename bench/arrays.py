@@ -1,4 +1,7 @@
-"""Operators and `fuse` on 2²⁶ float32, beside CuPy and `torch.compile`. Every call allocates its result."""
+"""Operators and `fuse` on 2²⁶ float32, beside CuPy. Every call allocates its result.
+
+`torch.compile` takes longer to start than all the rest, so `python -m bench.arrays` times it apart.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ def cases() -> Iterator[Case]:
     yield Case("np.exp(x)", functools.partial(operator, lambda library, x, y: library.exp(x), 2), 1)
     yield Case("ten operations, unfused", functools.partial(operator, chain, 0))
     yield Case("ten operations, fused", functools.partial(fused, chain, 3, "memcpy"), 0.9)
-    for peer in ("CuPy", "cupy.fuse", "torch.compile"):
+    for peer in ("CuPy", "cupy.fuse"):
         yield Case(f"ten operations, fused, beside {peer}", functools.partial(fused, chain, 3, peer))
     yield Case("a sum of squared gaps, fused", functools.partial(fused, distance, 2, "CuPy"))
 
@@ -79,3 +82,8 @@ def _cupy_time(formula: Formula, tensors: Any, fuses: bool) -> float:
 def _time(work: Callable[[], object]) -> float:
     """Outside a graph, so that a host too slow to keep the device busy would show."""
     return fc.benchmark(work).median
+
+
+if __name__ == "__main__":
+    timing = fused(chain, 3, "torch.compile")
+    print(f"Ten operations: {1e6 * timing.seconds:.1f} µs fused, {1e6 * timing.peer_seconds:.1f} µs compiled")

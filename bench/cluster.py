@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, wait
@@ -30,6 +31,7 @@ def main() -> None:
     print(f"{length} int32 on {device}. Alone: reduce {1e3 * reducing:.1f} ms, scan {1e3 * scanning:.1f} ms")
     print("| Workers | Chunks | `reduce` | `scan` | Sent between workers by a scan |")
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    dask.config.set({"distributed.scheduler.work-stealing": False})
     # Dask counts memory on the device against the limit too.
     with LocalCluster(n_workers=max(_WORKERS), threads_per_worker=1, memory_limit=0, **addresses) as cluster:
         with Client(cluster) as client:

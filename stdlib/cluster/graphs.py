@@ -23,6 +23,8 @@ from forgec.stdlib.cluster.tasks import Folding, Mapping
 
 # How many totals one task of a reduction joins.
 _FAN_IN = 16
+# How many totals one link of a scan's chain takes. Their chunks are all kept until it has run.
+_LINK = 8
 
 
 class _Graph:
@@ -144,22 +146,30 @@ def _totals(graph: _Graph, grid: Grid, job: Folding, last_split: int) -> dict[Sh
 
 
 def scanned(grid: Grid, job: Folding, init: Any, dtypes: Any) -> Any:
-    """Each chunk is read twice: for its total, and with the carry of those before it, for its scan.
-
-    The carries form a chain, not a tree, so that a chunk is done with as soon as those before it are.
-    """
+    """Each chunk is read twice: for its total, and with the carry of those before it, for its scan."""
     axis, *later = job.axes
     grid = grid.whole(later) if later else grid
     seeds = _Init(init, grid, job.axes)
     graph, lengths = _Graph("scan", job, dtypes, [grid, seeds.grid]), grid.chunks[axis]
     width = math.prod(sum(grid.chunks[at]) for at in later)
     for first in (block for block in grid.blocks() if not block[axis]):
-        before, order = seeds.at(first), range(len(lengths))[:: -1 if job.reverse else 1]
-        for number in order:
-            block = _with(first, axis, number)
+        line = [_with(first, axis, number) for number in range(len(lengths))][:: -1 if job.reverse else 1]
+        filled = [block for block in line[:-1] if lengths[block[axis]] * width]
+        before = seeds.at(first)
+        after = _carries(graph, grid, job, filled, before)
+        for block in line:
             graph.add("scan", _without(block, tuple(later)), before, *grid.pieces(block))
-            if lengths[number] * width and number != order[-1]:
-                total = graph.add("total", block, job.axes, *grid.pieces(block))
-                before = graph.add("carry", block, before, total)
+            before = after.get(block, before)
     chunks = (tuple(length * width for length in lengths),) if later else grid.chunks
     return graph.result("scan", chunks, _model(grid))
+
+
+def _carries(graph: _Graph, grid: Grid, job: Folding, blocks: list[Shape], before: Any) -> dict[Shape, Task]:
+    """What comes after each block. In a chain, unlike a tree, early chunks do not wait for late ones."""
+    after = {}
+    for group in (blocks[at : at + _LINK] for at in range(0, len(blocks), _LINK)):
+        totals = [graph.add("total", block, job.axes, *grid.pieces(block)) for block in group]
+        link = graph.add("carries", group[0], before, *totals)
+        for at, block in enumerate(group):
+            after[block] = before = Task(None, operator.getitem, link, at)
+    return after

@@ -84,9 +84,11 @@ class Folding(NamedTuple):
         """The total of neighbouring totals."""
         return _on_host(self._reduce(_moved(_concatenate(totals, axis)), axis=axis, keepdims=True))
 
-    def carry(self, before: Any, total: Any) -> Any:
-        """What comes before the next chunk of a scan."""
-        return _on_host(self._reduce(_moved(total), init=_moved(before), axis=self.axes, keepdims=True))
+    def carries(self, before: Any, *totals: Any) -> list[Any]:
+        """What comes after each of a scan's next few chunks."""
+        axis, options = self.axes[0], {"dtype": self.type, "math": self.math}
+        x = _moved(_concatenate(totals, axis))
+        return _split(_on_host(scan(x, self.op, init=_moved(before), axis=axis, **options)), axis)
 
     def conclude(self, keepdims: bool, init: Any, total: Any) -> Any:
         options = {"finish": self.finish, "axis": self.axes, "keepdims": keepdims}
@@ -154,6 +156,12 @@ def _like(pieces: Sequence[Any], result: Any) -> Any:
         return tuple(_like(pieces, part) for part in result)
     model = next((p for p in pieces if not isinstance(p, np.ndarray) and adopt(p) is not None), None)
     return _on_host(result) if model is None else creation.like(model, result)
+
+
+def _split(totals: Any, axis: int) -> list[Any]:
+    if type(totals) is tuple:
+        return list(zip(*(_split(part, axis) for part in totals), strict=True))
+    return np.split(totals, totals.shape[axis], axis)
 
 
 def _concatenate(totals: Sequence[Any], axis: int) -> Any:

@@ -5,7 +5,10 @@ import functools
 import linecache
 import operator
 import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ import forgec as fc
 from forgec import stdlib
 
 pytestmark = pytest.mark.full
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -48,9 +52,13 @@ def doubled(chunk):
 @contextlib.contextmanager
 def cluster(folder, **options):
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(folder)}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **addresses, **options) as workers:
-        with distributed.Client(workers) as client:
-            yield client
+    # Stealing would move chunks whenever one worker waits for the compiler.
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **addresses, **options) as workers,
+        distributed.Client(workers) as client,
+    ):
+        yield client
 
 
 @pytest.fixture(scope="module")
@@ -135,10 +143,14 @@ def test_a_scan_of_four_times_the_workers_memory(tmp_path, monkeypatch):
     length = 4 * 2 * limit // 8
     with cluster(tmp_path, memory_limit=limit) as client:
         before = client.run(os.getpid)
-        sums = stdlib.scan(da.ones(length, dtype=np.int64, chunks=2**20))
-        wrong = stdlib.reduce((sums, da.arange(1, length + 1, chunks=2**20)), map=operator.ne)
+        sums = stdlib.scan(da.arange(length, chunks=2**21))
+        wrong = stdlib.reduce((sums, stdlib.indices(length)), map=lambda total, i: total != i * (i + 1) // 2)
         assert client.compute(wrong).result() == 0
         assert client.run(os.getpid) == before
+
+
+def test_the_manuals_script():
+    subprocess.run([sys.executable, Path(__file__).parents[2] / "docs/examples/cluster.py"], check=True)
 
 
 @pytest.mark.gpu
