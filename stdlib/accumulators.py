@@ -59,13 +59,20 @@ class Through(NamedTuple):
 def accumulation(plan: Plan, x: Input, op: Any, finish: Any, init: Any, dtype: Any) -> Accumulation:
     op = operators.as_operator(arguments.function(op, "op"))
     is_arithmetic = operators.is_among(op, operators.ADDS + operators.MULTIPLIES)
+    element = inference.element_of(plan.target, x)
     if dtype is None:
-        element = inference.element_of(plan.target, x)
         type_ = inference.settle(plan.target, op, widened(element, 2) if is_arithmetic else element)
     else:
         type_ = inference.storable(element_type(dtype))
+        note_operator(plan, op, type_, type_)
     working = FLOAT32 if is_arithmetic and is_half(type_) else type_
     return complete(plan, Fold(x.make, op, working), type_, finish, init)
+
+
+def note_operator(plan: Plan, op: Any, left: Type, right: Type) -> None:
+    """Where `dtype` has made its type irrelevant, the plan must still learn which arrays it reads."""
+    if not operators.is_built_in(op):
+        inference.result_type(plan.target, op, left, right)
 
 
 def complete(plan: Plan, fold: Any, nominal: Type, finish: Any, init: Any) -> Accumulation:
@@ -75,9 +82,7 @@ def complete(plan: Plan, fold: Any, nominal: Type, finish: Any, init: Any) -> Ac
         result = inference.result_type(plan.target, arguments.function(finish, "finish"), nominal)
     if nominal != fold.type:
         finish = Through(finish or alone, result)
-    seed = (
-        None if init is None else arguments.adapted(arguments.as_input(init, "init"), fold.type, "init", True)
-    )
+    seed = None if init is None else arguments.as_init(init, fold.type)
     return Accumulation(fold, seed, finish, result, operators.commutes(fold.operator, fold.type))
 
 

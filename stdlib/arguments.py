@@ -18,7 +18,7 @@ from forgec.stdlib import layout
 from forgec.stdlib.operands import Grouped, Input, Uniform, Varying, alone, together
 from forgec.stdlib.placement import Counting, replace_views, views_of
 from forgec.types.composites import Composite, Type
-from forgec.types.scalars import BY_CLASS
+from forgec.types.scalars import BY_CLASS, Scalar
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def as_input(x: Any, name: str, make: Any = None) -> Input:
 
 def function(value: Any, name: str) -> Any:
     if not callable(value):
-        raise TypeError(f"`{name}` must be a function, not {_describe(value)}")
+        raise TypeError(f"`{name}` must be a function, not {describe(value)}")
     return value
 
 
@@ -83,7 +83,12 @@ def broadcast(operand: Input, shape: Shape, name: str) -> Input:
 
 def as_axes(axis: Any, rank: int) -> Shape:
     """The chosen axes in increasing order. None chooses all."""
-    return tuple(range(rank)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, rank, "axis")))
+    if axis is None:
+        return tuple(range(rank))
+    try:
+        return tuple(sorted(normalize_axis_tuple(axis, rank)))
+    except TypeError:
+        raise TypeError(f"`axis` takes integers, not {axis!r}") from None
 
 
 def adapted(operand: Input, type_: Type, name: str, exact: bool = False) -> Input:
@@ -96,6 +101,22 @@ def adapted(operand: Input, type_: Type, name: str, exact: bool = False) -> Inpu
         for source, wanted in zip(operand.sources, types, strict=True)
     )
     return operand._replace(sources=tuple(sources))
+
+
+def as_init(init: Any, type_: Type) -> Input:
+    """A value, or one for each row, that the accumulator can hold."""
+    operand = adapted(as_input(init, "init"), type_, "init", exact=True)
+    types = (type_,) if operand.make is alone else type_.members  # type: ignore[union-attr]
+    for source, wanted in zip(operand.sources, types, strict=True):
+        held = source.array_type.element if isinstance(source, View) else None
+        if (
+            isinstance(held, Scalar)
+            and isinstance(wanted, Scalar)
+            and held.kind in "fc"
+            and wanted.kind in "iu"
+        ):
+            raise TypeError(f"`init` holds {held}, but the accumulator is {wanted}: convert one of them")
+    return operand
 
 
 def _convert(value: Any, type_: Type, name: str, exact: bool) -> Any:
@@ -127,8 +148,8 @@ def _source(x: Any, name: str) -> View | Uniform:
         return Counting(None, 0, x.shape, contiguous_strides(x.shape, 1), np.dtype(np.int64), None)  # type: ignore[arg-type]
     if type(x) in BY_CLASS or isinstance(x, np.void) or members(x) is not None:
         return Uniform(x)
-    raise TypeError(f"`{name}` must be an array, a number, a struct or a tuple of those, not {_describe(x)}")
+    raise TypeError(f"`{name}` must be an array, a number, a struct or a tuple of those, not {describe(x)}")
 
 
-def _describe(value: Any) -> str:
+def describe(value: Any) -> str:
     return "an array" if isinstance(value, View) else "None" if value is None else f"a {type(value).__name__}"

@@ -13,13 +13,14 @@ from forgec.intrinsics import (
     block_dim,
     block_idx,
     dynamic_shared,
+    global_idx,
     is_constant,
     thread_idx,
     typeof,
 )
 from forgec.runtime.kernel import kernel
 from forgec.runtime.views import Shape, View
-from forgec.stdlib import arguments, block, layout, statistics
+from forgec.stdlib import arguments, block, creation, layout, statistics
 from forgec.stdlib.elementwise import plan_fill, plan_map
 from forgec.stdlib.operands import Index, Input, Output, alone, line, unravel
 from forgec.stdlib.placement import Space, ceil_divide, extents, floor_power_of_two, run_length, views_of
@@ -189,6 +190,13 @@ class _AnyBin(NamedTuple):
         return (len(edges) - 2 if element == edges[-1] else self.search(element) - 1,)
 
 
+@kernel
+def check_edges(edges: Any) -> None:
+    at = global_idx()
+    if at + 1 < len(edges) and not edges[at] <= edges[at + 1]:
+        raise ValueError(f"`bins` must increase, but {edges[at + 1]} follows {edges[at]}")
+
+
 @Primitive
 def histogram(plan: Plan, x: Any, bins: Any = 10, range: Any = None) -> Any:
     """As `np.histogram`: `(counts, edges)`. `bins` is a number, or an array of edges that increase.
@@ -201,16 +209,26 @@ def histogram(plan: Plan, x: Any, bins: Any = 10, range: Any = None) -> Any:
     if isinstance(bins, View):
         if len(bins.shape) != 1 or bins.shape[0] < 2:
             raise ValueError(f"`bins` must be a number, or two or more edges, and not of shape {bins.shape}")
+        threads = plan.table.counting.threads
+        blocks = ceil_divide(bins.shape[0], threads)
+        plan.launch(check_edges, blocks, threads, bins, max_threads=threads, incidental=True)
         search = Bisection(bins, promote(element, bins.array_type.element), True)
         return _count(plan, x, _AnyBin(search), bins.shape[0] - 1), bins
+    if not hasattr(bins, "__index__"):
+        raise TypeError(f"`bins` must be an integer or an array of edges, not {arguments.describe(bins)}")
     if (bins := operator.index(bins)) < 1:
         raise ValueError(f"`bins` must be positive, not {bins}")
-    ends = _range_of(plan, x) if range is None else range
+    ends = _range_of(plan, x) if range is None else [creation.fetch(end) for end in range]
+    if len(ends) != 2:
+        raise ValueError(f"`range` must have two ends, not {len(ends)}")
     low, high = (end if isinstance(end, np.floating) else float(end) for end in ends)
     if not -math.inf < low <= high < math.inf:
         raise ValueError(f"the range must be finite and in order, not ({low}, {high})")
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
     edges = plan.result((bins + 1,), np.result_type(low, high, x.dtype))
+    with np.errstate(over="ignore"):
+        if not np.isfinite(np.array([low, high]).astype(edges.dtype)).all() or math.isinf(high - low):
+            raise ValueError(f"the range ({low}, {high}) is too wide for edges of {edges.dtype}")
     positions = arguments.as_input(arguments.indices(bins + 1), "bins", _Edge(low, high, bins))
     plan_map(plan, positions, Output((edges,), alone, False), edges.shape, incidental=True)
     return _count(plan, x, _EvenBin(edges, float(low), bins / (float(high) - float(low))), bins), edges

@@ -15,6 +15,7 @@ from forgec.stdlib.placement import Axis, Counting, Space, ceil_divide, extents,
 from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.results import Results, check_writable
 from forgec.types.composites import Const, tuple_of
+from forgec.types.scalars import BY_CLASS
 
 # A longer side would leave a transposed patch too large for the registers.
 _LONGEST_SIDE = 8
@@ -113,7 +114,17 @@ def map(plan: Plan, f: Any, *xs: Any, out: Any = None) -> Any:
 @Primitive
 def copy(plan: Plan, x: Any, out: Any = None) -> Any:
     """A contiguous copy of `x`, or with `out`, what NumPy's `out[...] = x` does."""
+    if type(x) in BY_CLASS and out is not None:
+        return fill.planner(plan, out, x)
+    if isinstance(x, View) and isinstance(out, View):
+        x = _without_leading_ones(x, len(out.shape))
     return _apply(plan, arguments.as_input(x, "x"), out, "x")
+
+
+def _without_leading_ones(x: View, rank: int) -> View:
+    while len(x.shape) > rank and x.shape[0] == 1:
+        x = x.window(x.shape[1:], x.strides[1:])
+    return x
 
 
 @Primitive

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any
 
 from forgec.backends.target import Target
+from forgec.errors import CompileError, Location
 from forgec.frontend import kernels, registry
 from forgec.frontend.arguments import flatten
 from forgec.frontend.builder import Options
 from forgec.frontend.captures import Captures, History
+from forgec.frontend.source import in_library, source_of
 from forgec.runtime.foreign import adopt
 from forgec.runtime.views import View
-from forgec.stdlib.operands import Input, Uniform, alone
+from forgec.stdlib import operators
+from forgec.stdlib.operands import Grouped, Input, Uniform, alone
 from forgec.stdlib.primitive import note_inference
 from forgec.types.composites import Composite, Type, tuple_of
 from forgec.types.dtypes import to_dtype
@@ -34,10 +39,27 @@ def result_type(target: Target, function: Any, *arguments: Any) -> Type:
         if (values := captures.replay(leaves)) is not None:
             note_inference(captures, values)
             return type_
-    found, captures = kernels.result_type(kernels.Call(signature, leaves, adopt), target, Options(), history)
+    try:
+        found, captures = kernels.result_type(
+            kernels.Call(signature, leaves, adopt), target, Options(), history
+        )
+    except CompileError as error:
+        raise CompileError(error.message, error.hint, _users_places(error, function)) from None
     variants[:] = (captures, storable(found)), *variants[: _MOST_VARIANTS - 1]
     note_inference(captures, captures.replay(leaves))
     return storable(found)
+
+
+def _users_places(error: CompileError, function: Any) -> list[Location]:
+    """Where the mistake is. If it is in the function's parameters or its result, that is its definition."""
+    if places := [place for place in error.trace if not place.in_library]:
+        return places
+    function = function.function if isinstance(function, Grouped) else function
+    if isinstance(function, FunctionType) and not in_library(function):
+        with contextlib.suppress(CompileError):
+            source = source_of(function)
+            return [source.locate(source.node)]
+    return []
 
 
 def element_of(target: Target, operand: Input) -> Type:
@@ -52,7 +74,11 @@ def settle(target: Target, op: Any, type_: Type) -> Type:
     while (result := result_type(target, op, seen[-1], seen[-1])) != seen[-1]:
         if len(seen) == _MOST_ROUNDS:
             chain = " to ".join(map(str, seen[:3]))
-            raise TypeError(f"the operator's type never settles: it goes from {chain}, and on; pass `dtype`")
+            joins = isinstance(type_, Composite) and operators.is_among(op, operators.ADDS)
+            advice = (
+                "`+` joins tuples, so pass an operator that adds their members" if joins else "pass `dtype`"
+            )
+            raise TypeError(f"the operator's type never settles: it goes from {chain}, and on; {advice}")
         seen.append(result)
     return result
 

@@ -29,7 +29,7 @@ from forgec.stdlib.operands import Input, Varying
 
 # The multiprocessors to plan for when the GPU is not here.
 _USUAL_SM_COUNT = 132
-_NEVER_OPERANDS = ("axis", "dtype")
+_NEVER_OPERANDS = ("axis", "dtype", "range")
 
 _planning: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("forgec plan", default=None)
 
@@ -147,6 +147,10 @@ class Plan:
         self.run()
         with use_queue(self.queue):
             return Array.of(view).item()
+
+    def captured(self) -> list[View]:
+        """The arrays that the call's functions read for themselves, as its type queries have found."""
+        return [value for _, values in self.inferences for value in values if isinstance(value, View)]
 
     def as_given(self, result: Any) -> Any:
         """The callers' own arrays in place of their views."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from forgec.runtime.views import Shape, View
 from forgec.stdlib import arguments, inference, layout, operators
-from forgec.stdlib.accumulators import Accumulation, complete, is_half
+from forgec.stdlib.accumulators import Accumulation, complete, is_half, note_operator
 from forgec.stdlib.operands import Grouped, Input, together
 from forgec.stdlib.placement import replace_views
 from forgec.stdlib.primitive import Plan, Primitive
@@ -68,6 +68,8 @@ def semiring(
     )
     if dtype is not None:
         type_ = inference.storable(element_type(dtype))
+        note_operator(plan, mul, left, right)
+        note_operator(plan, add, type_, type_)
     elif converts and adds:
         type_ = promote(left, right)
     else:
@@ -86,7 +88,7 @@ def blended(how: Accumulation, alpha: Any, beta: Any, old: Any, name: str) -> tu
         check_writable(old, name)
     for label, factor in (("alpha", alpha), ("beta", beta)):
         if type(factor) not in BY_CLASS:
-            raise TypeError(f"`{label}` must be a number, not a {type(factor).__name__}")
+            raise TypeError(f"`{label}` must be a number, not {arguments.describe(factor)}")
     if beta != 0 and old is None:
         raise ValueError(f"`beta` is {beta}, so there must be a `{name}` to update")
     if beta == 0 and alpha == 1 and type(alpha) is int:

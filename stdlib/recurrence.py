@@ -23,7 +23,7 @@ def linear_recurrence(
     x = arguments.as_input((a, b), "a")
     type_ = inference.result_type(plan.target, _step_type, *x.sources)
     working = FLOAT32 if is_half(type_) else type_
-    first = arguments.adapted(arguments.as_input(init, "init"), working, "init", exact=True)
+    first = arguments.as_init(init, working)
     fold = Fold(together, _compose, tuple_of([working, working]))
     how = Accumulation(fold, Input(first.sources, _constant), Through(_offset, type_), type_, False)
     return plan_scan(plan, x, how, operator.index(axis), False, reverse, out)

@@ -47,7 +47,7 @@ def write(args: Arguments, kwargs: Keywords, plan: Plan, result: Any, generation
     objects.require_setting(r, tuning.CHOSEN)
     objects.require_entry(r, tuning.TABLES, plan.target.name, tuning.TABLES.get(plan.target.name))
     for captures, found in plan.inferences:
-        call.replay(captures, found)
+        call.require_apart(call.replay(captures, found))
     slots = [call.replay(launch.variant.captures, launch.values) for launch in plan.launched]
     launcher = Launcher(r, plan.queue, generation)
     for name, view in plan.scratches:
@@ -101,6 +101,13 @@ class _Call:
                 distance = first.example.pointer - second.example.pointer
                 self.routine.require((first.pointer - second.pointer).equals(distance))
             else:
+                self.routine.require(first.overlaps(second).equals(0))
+
+    def require_apart(self, slots: values.Slots) -> None:
+        """A captured array meets no argument that the example's did not."""
+        captured = [found for found in slots.values() if isinstance(found, Reading)]
+        for first, second in itertools.product(captured, self.arrays):
+            if not first.example.overlaps(second.example):
                 self.routine.require(first.overlaps(second).equals(0))
 
     def replay(self, captures: Captures, found: list[Any]) -> values.Slots:

@@ -46,7 +46,7 @@ class Results:
         self, finish: Any, reading: Iterable[View], in_step: Iterable[View] = (), extras: Any = ()
     ) -> Output:
         """What the kernel writes. It reads an element of those `in_step` just before writing the same."""
-        reading, in_step = list(reading), list(in_step)
+        reading, in_step = [*reading, *self._plan.captured()], list(in_step)
         sinks = []
         for target in self.targets:
             hazards = itertools.chain(reading, (view for view in in_step if not _coincide(view, target)))

@@ -109,7 +109,9 @@ def searchsorted(plan: Plan, sorted_x: Any, values: Any, side: str = "left") -> 
     operand = arguments.as_input(values, "values")
     type_, shape = sorted_x.array_type.element, arguments.shape_of(operand)
     # Unlike in arithmetic, a Python number is as wide as NumPy would store it.
-    if isinstance(type_, Scalar) and isinstance(other := inference.element_of(plan.target, operand), Scalar):
+    if isinstance(type_, Scalar):
+        if not isinstance(other := inference.element_of(plan.target, operand), Scalar):
+            raise TypeError(f"each of `values` is a {other}, but `sorted_x` holds {type_}: pass one array")
         type_ = promote(type_, other)
     search = Grouped(Bisection(sorted_x, type_, side == "right"), (operand.make,), (len(operand.sources),))
     result = plan.result(shape, np.dtype(np.int64))

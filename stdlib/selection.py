@@ -147,10 +147,13 @@ def select(plan: Plan, x: Any, keep: Any, *, out: Any = None, count: Any = None)
         operand, choice = operand._replace(sources=(*operand.sources, keep)), Choice(values, alone, values)
     else:
         choice = Choice(values, arguments.on_elements(keep, "keep", [operand]), 0)
+        inference.result_type(plan.target, choice.test, *operand.sources)
     if count is not None:
         check_writable(count, "count")
         if count.shape or count.dtype.kind not in "iu":
             raise ValueError("`count` must be a 0-d array of integers")
+        if np.iinfo(count.dtype).max < math.prod(shape):
+            raise ValueError(f"`count` holds {count.dtype}, which cannot count {math.prod(shape)} elements")
     results = Results(plan, out, (math.prod(shape),), type_)
     length = plan.temporary((), np.dtype(np.int64)) if count is None else count
     plan_selection(plan, operand, choice, results.output(None, views_of(operand)), length, shape)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forgec.intrinsics import typeof
-from forgec.runtime.views import Shape
+from forgec.runtime.views import Shape, View
 from forgec.stdlib import arguments, inference, layout
 from forgec.stdlib.accumulators import Accumulation, Through, accumulation, is_half, widened
 from forgec.stdlib.operands import Grouped, Input, together
@@ -19,6 +19,7 @@ from forgec.stdlib.reduction.planning import plan_reduction, reduce
 from forgec.stdlib.scanning.planning import scan
 from forgec.types.composites import Type, tuple_of
 from forgec.types.dtypes import element_type
+from forgec.types.promotion import promote
 from forgec.types.scalars import FLOAT32, FLOAT64, INT64, UINT32, Scalar
 
 _reduce = reduce.planner
@@ -30,7 +31,7 @@ def sum(
 ) -> Any:
     """As `np.sum`."""
     return _reduce(
-        plan, x, operator.add, axis=axis, keepdims=keepdims, dtype=_total_type(plan, x, dtype), out=out
+        plan, x, operator.add, axis=axis, keepdims=keepdims, dtype=_total_type(plan, x, dtype, out), out=out
     )
 
 
@@ -40,14 +41,14 @@ def prod(
 ) -> Any:
     """As `np.prod`."""
     return _reduce(
-        plan, x, operator.mul, axis=axis, keepdims=keepdims, dtype=_total_type(plan, x, dtype), out=out
+        plan, x, operator.mul, axis=axis, keepdims=keepdims, dtype=_total_type(plan, x, dtype, out), out=out
     )
 
 
 @Primitive
 def cumsum(plan: Plan, x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `np.cumsum`."""
-    return scan.planner(plan, x, axis=axis, dtype=_total_type(plan, x, dtype), out=out)
+    return scan.planner(plan, x, axis=axis, dtype=_total_type(plan, x, dtype, out), out=out)
 
 
 @Primitive
@@ -226,9 +227,12 @@ def _refuse_empty(x: Any, axis: Any, name: str) -> None:
         raise ValueError(f"an empty sequence has no {name}")
 
 
-def _total_type(plan: Plan, x: Any, dtype: Any) -> Type | None:
+def _total_type(plan: Plan, x: Any, dtype: Any, out: Any) -> Type | None:
     element = inference.element_of(plan.target, _array(x)[0])
-    return dtype if dtype is not None or not isinstance(element, Scalar) else widened(element, 4)
+    if dtype is not None or not isinstance(element, Scalar):
+        return dtype
+    held = out.array_type.element if isinstance(out, View) else None
+    return promote(element, held) if isinstance(held, Scalar) and held.kind in "fc" else widened(element, 4)
 
 
 def _mean_type(plan: Plan, x: Any, dtype: Any) -> Type:

@@ -16,6 +16,7 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from forgec.errors import CompileError, KernelError
 from forgec.frontend import registry
 from forgec.runtime.checking import is_checked
 
@@ -78,11 +79,15 @@ class Repeatable(abc.ABC):
         return None
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        for attempt, entry in self._recent:
-            if (result := attempt(*args, **kwargs)) is not NotImplemented:
-                self._entry = entry
-                return result
-        return self._search(args, kwargs)
+        try:
+            for attempt, entry in self._recent:
+                if (result := attempt(*args, **kwargs)) is not NotImplemented:
+                    self._entry = entry
+                    return result
+            return self._search(args, kwargs)
+        except (CompileError, KernelError) as error:
+            # The message has the user's lines, which forgec's own frames would bury.
+            raise error.with_traceback(None) from None
 
     def _search(self, args: Arguments, kwargs: Keywords) -> Any:
         group = self._group(self._group_key(args, kwargs))
