@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ def function(value: Any, name: str) -> Any:
 def on_elements(f: Any, name: str, operands: list[Input]) -> Any:
     """`f` for the operands' sources. A tuple is one argument if `f` has a parameter for each operand."""
     parameters = getattr(getattr(function(f, name), "__code__", None), "co_argcount", 0)
+    parameters -= isinstance(f, MethodType)
     if parameters != len(operands) or all(operand.make is alone for operand in operands):
         return f
     return Grouped(f, tuple(each.make for each in operands), tuple(len(each.sources) for each in operands))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from forgec.intrinsics import static_assert, typeof
 from forgec.stdlib.operators import as_operator, identity
 
@@ -20,6 +22,10 @@ class Prefixes(NamedTuple):
         if init is None and not exclusive:
             return self.inclusive
         first = identity(op, type_) if init is None else init
+        static_assert(
+            not (isinstance(init, float | np.floating) and isinstance(self.inclusive, int | np.integer)),
+            "`init` is a float, but the values are integers: convert one of them",
+        )
         static_assert(first is not None, "an exclusive scan needs `init`, unless `op` has a known identity")
         if self.rank >= self.count or (exclusive and self.rank == 0):
             return type_(first)

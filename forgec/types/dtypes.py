@@ -35,6 +35,8 @@ def element_type(spec: Any) -> Type:
         return spec
     if isinstance(spec, np.dtype):
         return from_dtype(spec)
+    if (type(spec).__module__, type(spec).__name__) == ("torch", "dtype"):
+        return element_type(str(spec).removeprefix("torch."))
     if isinstance(spec, str) and spec == BFLOAT16.name:
         return BFLOAT16
     if type(spec) is tuple and not any(isinstance(item, int | str) for item in spec):

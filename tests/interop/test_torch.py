@@ -179,3 +179,8 @@ def test_the_operator_example_compiles(torch, recurrence):
     expected = loss(by_hand, *inputs)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, inputs))
+
+
+def test_a_torch_dtype_names_a_type(torch, device):
+    assert fc.zeros(2, torch.bfloat16).dtype.name == "bfloat16"
+    assert stdlib.sum(fc.ones(3, np.int8), dtype=torch.float64).dtype == np.float64

@@ -101,3 +101,38 @@ def test_a_mistake_in_a_functions_outline_points_at_its_definition(device, call,
         call(function, fc.ones(3))
     assert "infer_type" not in str(caught.value)
     assert len([frame for frame in traceback.extract_tb(caught.tb) if frame.filename != __file__]) == 1
+
+
+def test_a_shortcut_notices_that_fields_were_renamed():
+    records = np.array([(1, 2)], [("a", np.int32), ("b", np.int32)])
+    for _ in range(2 * WARM_UP_CALLS):
+        assert stdlib.map(field_a, records)[0] == 1
+    records.dtype.names = "b", "a"
+    assert stdlib.map(field_a, records)[0] == 2
+
+
+def field_a(record):
+    return record.a
+
+
+class Judge:
+    def rises(self, pair):
+        return pair[0] < pair[1]
+
+    def falls(self, a, b):
+        return a > b
+
+
+def test_a_method_takes_a_tuple_of_arrays_as_a_function_does(device):
+    x = fc.arange(4)
+    assert stdlib.find_last((x, x[::-1]), Judge().rises).item() == 1
+    assert stdlib.find_first((x, x[::-1]), Judge().falls).item() == 2
+
+
+def test_a_collective_does_not_truncate_init(device):
+    @fc.kernel
+    def count(out):
+        out[fc.thread_idx()] = stdlib.warp.scan(1, init=0.5)
+
+    with pytest.raises(fc.CompileError, match="`init` is a float"):
+        count[1, 4](fc.zeros(4))

@@ -118,6 +118,9 @@ def _read_view(word: Word, view: View) -> Reading:
 def _read_numpy(word: Word, view: View) -> Reading:
     rank = len(view.shape)
     objects.require_same(word.load(_DTYPE), view.dtype)
+    if view.dtype.names:
+        # Fields can be renamed in place.
+        objects.require_equal(objects.attribute(word.load(_DTYPE), "names"), view.dtype.names)
     word.routine.require(word.load(_RANK, 4).equals(rank))
     shape, strides = _words(word.load(_SHAPE), rank), _words(word.load(_STRIDES), rank)
     writable = (word.load(_FLAGS, 4) & (_WRITABLE | _WARNS_ON_WRITE)).equals(_WRITABLE)
