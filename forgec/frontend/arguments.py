@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -40,7 +41,7 @@ def flatten(value: Any, const: bool, adopt: Callable[[Any], Any], leaves: list[A
         return _AGGREGATE, owner, value.dtype.names if owner is not tuple else (), *inner
     if (items := members(value)) is not None:
         names = field_names(cls)
-        fixed = map(is_const, field_annotations(cls)) if names else [False] * len(items)
+        fixed = _const_fields(cls) if names else [False] * len(items)
         inner = (flatten(item, const or fix, adopt, leaves) for item, fix in zip(items, fixed, strict=True))
         return _AGGREGATE, cls if names is not None else tuple, names or (), *inner
     if isinstance(value, list | dict | set | bytearray):
@@ -58,6 +59,11 @@ def flatten(value: Any, const: bool, adopt: Callable[[Any], Any], leaves: list[A
         )
     leaves.append(value)
     return _STATIC, loose_key(value) if is_opaque(value) else exact_key(value)
+
+
+@functools.cache
+def _const_fields(cls: type) -> tuple[bool, ...]:
+    return tuple(map(is_const, field_annotations(cls)))
 
 
 def rebuild(b: Builder, signature: Any, name: str, leaves: Iterator[Capture]) -> Item:
