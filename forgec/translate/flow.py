@@ -7,10 +7,11 @@ yes, and whatever is rewritten on its word has to be right for other values too.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import libcst as cst
+from libcst.helpers import get_full_name_for_node
 
 from forgec.translate.project import Binding, Module, Project
 from forgec.translate.syntax import literal
@@ -35,6 +36,10 @@ _MADE_BY: dict[str | None, Kind] = {
 }
 _SAME_ARRAY = ("reshape", "ravel", "view", "transpose", "squeeze", "T")
 _SAME_DEVICE = ("device", "deallocations", "memory_manager")
+_ARRAY_CLASSES = ("cuda.DeviceNDArray", "cuda.DeviceNDArrayBase")
+# Methods of containers. Those that read have the positions at which their result holds the items.
+_READING: dict[str, Kind] = {"get": (), "pop": (), "setdefault": (), "values": (None,), "items": (None, 1)}
+_STORING = ("append", "insert", "setdefault", "extend", "update")
 _DEEPEST = 4
 
 
@@ -43,7 +48,8 @@ class Flow:
         self._kinds: dict[Hashable, set[Kind]] = defaultdict(set)
         self.methods: dict[str, list[Binding]] = defaultdict(list)
         statements = cst.Assign | cst.AnnAssign | cst.NamedExpr | cst.For | cst.CompFor | cst.WithItem
-        work = [(m, node) for m in project.modules for node in m.nodes(statements | cst.Call | cst.Return)]
+        calling = cst.Call | cst.Param | cst.Return | cst.Yield | cst.Lambda
+        work = [(m, node) for m in project.modules for node in m.nodes(statements | calling)]
         for module in project.modules:
             for function in module.nodes(cst.FunctionDef):
                 if isinstance(module.parents.get(module.parents[function]), cst.ClassDef):
@@ -66,7 +72,9 @@ class Flow:
                 return self._stored(self._keys(module, node))
             case cst.Attribute(value=value, attr=cst.Name(value=name)):
                 kept = {ARRAY} if name in _SAME_ARRAY else {DEVICE} if name in _SAME_DEVICE else set()
-                return self._stored(self._keys(module, node)) | (kept and kept & self.kinds(module, value))
+                properties = [("result", m.node) for m in self.methods.get(name, []) if _is_property(m.node)]
+                stored = self._stored([*self._keys(module, node), *properties])
+                return stored | (kept and kept & self.kinds(module, value))
             case cst.Subscript(value=value, slice=[cst.SubscriptElement(slice=key), *_]):
                 whole = self.kinds(module, value)
                 if isinstance(key, cst.Slice):
@@ -81,34 +89,61 @@ class Flow:
                 return {(None, *kind) for kind in self.kinds(module, item)}
             case cst.IfExp(body=first, orelse=second) | cst.BooleanOperation(left=first, right=second):
                 return self.kinds(module, first) | self.kinds(module, second)
+            case cst.BinaryOperation(left=first, right=second):  # Lists are joined and repeated.
+                both = self.kinds(module, first) | self.kinds(module, second)
+                return {(None, *kind[1:]) for kind in both if len(kind) > 1}
+            case cst.NamedExpr(value=value) | cst.Await(expression=value) | cst.From(item=value):
+                return self.kinds(module, value)
             case cst.Call():
                 return self._result(module, node)
         return set()
 
+    def may_be_array_before(self, module: Module, node: Any, target: Any) -> bool:
+        """Whether `node` may be a device array, other than by the assignment to `target`."""
+        if not isinstance(node, cst.Name):
+            return ARRAY in self.kinds(module, node) and not (target and node.deep_equals(target))
+        return ARRAY in self._stored(key for key in self._keys(module, node) if key is not target)
+
     def _result(self, module: Module, call: cst.Call) -> set[Kind]:
-        if (name := module.name_of(call.func)) is not None:
-            return {_MADE_BY[name]} if name in _MADE_BY else set()
+        if module.name_of(call.func) is not None:
+            return self._returned(module, call.func)
         given = (
             [self.kinds(module, arg.value) for arg in call.args] if isinstance(call.func, cst.Name) else []
         )
         match call.func:
             case cst.Attribute(attr=cst.Name(value=method)) if method in _SAME_ARRAY:
                 return self.kinds(module, call.func) & {ARRAY}
-            case cst.Attribute(value=value, attr=cst.Name(value="get" | "pop")):
-                return _items(self.kinds(module, value), None)
-            case cst.Name(value="list" | "tuple" | "reversed" | "sorted") if given:
+            case cst.Attribute(value=value, attr=cst.Name(value=method)) if method in _READING:
+                items = {(*_READING[method], *kind) for kind in _items(self.kinds(module, value), None)}
+                return items | self._returned(module, call.func)
+            case cst.Name(value="list" | "tuple" | "reversed" | "sorted" | "iter") if given:
                 return {(None, *kind) for kind in _items(given[0], None)}
+            case cst.Name(value="next") if given:
+                return _items(given[0], None)
+            case cst.Name(value="dict"):
+                pairs = zip(call.args, given, strict=True)
+                return {(None, *k) if arg.keyword else k for arg, kinds in pairs for k in kinds}
+            case cst.Name(value="map") if given:
+                return {(None, *kind) for kind in self._returned(module, call.args[0].value)}
             case cst.Name(value="enumerate" | "zip" as builtin):
                 columns = enumerate(given, builtin == "enumerate")
                 return {(None, at, *kind) for at, column in columns for kind in _items(column, None)}
-        callees = self._callees(module, call)
+        return self._returned(module, call.func)
+
+    def _returned(self, module: Module, function: Any) -> set[Kind]:
+        if (name := module.name_of(function)) is not None:
+            return {_MADE_BY[name]} if name in _MADE_BY else set()
+        callees = self._callees(module, function)
         made = {OWN} if any(isinstance(callee.node, cst.ClassDef) for callee in callees) else set()
         return made | self._stored(("result", callee.node) for callee in callees)
 
-    def _callees(self, module: Module, call: cst.Call) -> list[Binding]:
-        found = [meaning for meaning in module.meanings(call.func) if isinstance(meaning, Binding)]
+    def _callees(self, module: Module, function: Any) -> list[Binding]:
+        home, defined = module.definition(function)
+        if isinstance(defined, cst.Lambda):
+            return [Binding(home, defined)]
+        found = [meaning for meaning in home.meanings(defined) if isinstance(meaning, Binding)]
         return found or (
-            self.methods.get(call.func.attr.value, []) if isinstance(call.func, cst.Attribute) else []
+            self.methods.get(function.attr.value, []) if isinstance(function, cst.Attribute) else []
         )
 
     def _keys(self, module: Module, node: cst.Name | cst.Attribute) -> list[Hashable]:
@@ -136,15 +171,33 @@ class Flow:
                 self._assign(module, target, self.kinds(module, node.item))
             case cst.Return():
                 self._add(("result", enclosing_function(module, node)), self.kinds(module, node.value))
-            case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="append")), args=[item]):
-                self._assign(module, owner, {(None, *kind) for kind in self.kinds(module, item.value)})
+            case cst.Yield(value=value):
+                kinds = self.kinds(module, value)
+                kinds = _items(kinds, None) if isinstance(value, cst.From) else kinds
+                self._add(("result", enclosing_function(module, node)), {(None, *kind) for kind in kinds})
+            case cst.Lambda():
+                self._add(("result", node), self.kinds(module, node.body))
+            case cst.Param():
+                is_array = node.annotation and module.name_of(node.annotation.annotation) in _ARRAY_CLASSES
+                self._add(node, {ARRAY} if is_array else self.kinds(module, node.default))
+            case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value=method)), args=[*_, item]) if (
+                method in _STORING and not (method in self.methods and self._may_be_own(module, owner))
+            ):
+                kinds = self.kinds(module, item.value)
+                kinds = _items(kinds, None) if method in ("extend", "update") else kinds
+                self._assign(module, owner, {(None, *kind) for kind in kinds})
             case cst.Call(func=cst.Attribute(value=owner, attr=cst.Name(value="copy_to_host"))) if (
                 "copy_to_host" not in self.methods
             ):
                 self._assign(module, owner if not isinstance(owner, cst.Subscript) else None, {ARRAY})
             case cst.Call():
-                for callee in self._callees(module, node):
+                for callee in self._callees(module, node.func):
                     self._pass(module, node, callee)
+                if module.code(node.func).endswith("SimpleNamespace"):
+                    self._fill(module, node, [])
+
+    def _may_be_own(self, module: Module, node: Any) -> bool:
+        return getattr(node, "value", None) == "self" or OWN in self.kinds(module, node)
 
     def _assign(self, module: Module, target: Any, kinds: set[Kind]) -> None:
         if not kinds:
@@ -156,23 +209,47 @@ class Flow:
             if ARRAY not in self.kinds(module, target.value):
                 self._assign(module, target.value, {(None, *kind) for kind in kinds})
         elif isinstance(target, cst.Name | cst.Attribute):
-            for key in self._keys(module, target):
+            keys = self._keys(module, target)
+            for key in [target] if target in keys else keys:
                 self._add(key, kinds)
 
     def _pass(self, module: Module, call: cst.Call, callee: Binding) -> None:
         function = callee.node
         if isinstance(function, cst.ClassDef):
             made = (m.node for m in self.methods["__init__"] if m.node in function.body.body)
-            function = next(made, None)
-        if not isinstance(function, cst.FunctionDef):
+            if (function := next(made, None)) is None:
+                lines = (getattr(line, "body", None) for line in callee.node.body.body)
+                fields = (line[0] for line in lines if isinstance(line, Sequence))
+                self._fill(
+                    module, call, [module.code(f.target) for f in fields if isinstance(f, cst.AnnAssign)]
+                )
+        if not isinstance(function, cst.FunctionDef | cst.Lambda):
             return
         parameters = [*function.params.posonly_params, *function.params.params]
         parameters = parameters[bool(parameters) and parameters[0].name.value in ("self", "cls") :]
         named = {p.name.value: p for p in (*parameters, *function.params.kwonly_params)}
         for at, arg in enumerate(call.args):
+            kinds = self.kinds(module, arg.value)
             parameter = named.get(arg.keyword.value) if arg.keyword else next(iter(parameters[at:]), None)
-            if parameter is not None and not arg.star:
-                self._add(parameter, self.kinds(module, arg.value))
+            if arg.star:
+                for position, parameter in enumerate(parameters[at:]):
+                    self._add(parameter, _items(kinds, position))
+            elif parameter is not None:
+                self._add(parameter, kinds)
+            else:
+                rest = function.params.star_kwarg if arg.keyword else function.params.star_arg
+                self._add(rest, {(None, *kind) for kind in kinds})
+
+    def _fill(self, module: Module, call: cst.Call, fields: list[str]) -> None:
+        """The arguments of a dataclass or its like become attributes."""
+        for at, arg in enumerate(call.args):
+            for field in [arg.keyword.value] if arg.keyword else fields[at : at + 1]:
+                self._add(field, self.kinds(module, arg.value))
+
+
+def _is_property(function: cst.FunctionDef) -> bool:
+    names = (get_full_name_for_node(item.decorator) or "" for item in function.decorators)
+    return any(name.endswith("property") for name in names)
 
 
 def _items(kinds: set[Kind], position: int | None) -> set[Kind]:

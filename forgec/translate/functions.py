@@ -31,6 +31,8 @@ def call(c: Context, name: str, old: cst.Call, new: cst.Call) -> Any:
         template = "fc.dynamic_shared(dtype)"
     elif known.get("to") is not None:
         template = "to.copy_from(obj, stream) or to" if _is_used(c, old) else "to.copy_from(obj, stream)"
+    elif name == "cuda.to_device" and _may_be_there(c, old):
+        template = "obj if isinstance(obj, fc.Array) else fc.to_device(obj)"
     elif known.get("order") == "F":
         is_flat = isinstance(known.get("shape"), int)
         template = template if is_flat else f"{template.replace('shape', 'np.flip(shape).tolist()')}.T"
@@ -75,6 +77,15 @@ def _position(c: Context, function: str, old: cst.Call, new: cst.Call) -> Any:
         axes = ", ".join(f"fc.{function}({axis})" for axis in range(rank))
         return c.fill(f"fc.{function}()" if rank == 1 else f"({axes})")
     return c.fill(f"fc.{function}() if ndim == 1 else tuple(fc.{function}(k) for k in range(ndim))", **given)
+
+
+def _may_be_there(c: Context, call: cst.Call) -> bool:
+    """`cuda.to_device` returns a device array as it is, where `fc.to_device` copies it."""
+    parent, source = c.module.parents[call], call.args[0].value if call.args else None
+    target = parent.targets[0].target if isinstance(parent, cst.Assign) else None
+    return isinstance(source, cst.Name | cst.Attribute) and c.flow.may_be_array_before(
+        c.module, source, target
+    )
 
 
 def _is_used(c: Context, node: cst.CSTNode) -> bool:

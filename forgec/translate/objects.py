@@ -23,6 +23,11 @@ _MISSING = {
             "device_ctypes_pointer",
             "is_c_contiguous",
             "is_f_contiguous",
+            "flags",
+            "split",
+            "bind",
+            "getitem",
+            "setitem",
         ),
         "an fc.Array has slices, `strides`, DLPack and `__cuda_array_interface__`",
     ),
@@ -62,6 +67,10 @@ def call(c: Context, old: Any, new: Any) -> Any:
     if method == "forall" and _is_theirs(c, owner, method, KERNEL):
         is_launched = getattr(c.module.parents[old], "func", None) is old
         return _forall(c, old, new) if is_launched or c.may_be(owner, KERNEL) else None
+    if method == "configure" and c.may_be(owner, KERNEL) and not any(a.keyword or a.star for a in old.args):
+        return cst.Subscript(new.func.value, [cst.SubscriptElement(cst.Index(a.value)) for a in new.args])
+    if method in ("reshape", "ravel") and c.may_be(owner, ARRAY) and not is_compiled(c.module, old):
+        return _in_order(c, old, new)
     if method == "specialize" and c.may_be(owner, KERNEL):
         return new.func.value
     if method == "wait" and c.may_be(owner, EVENT):
@@ -127,9 +136,10 @@ def update(c: Context, old: cst.AugAssign, new: cst.AugAssign) -> Any:
 
 
 def iterated(c: Context, old: Any, new: Any) -> Any:
-    """A device array that the host loops over."""
+    """A device array that the host loops over or unpacks."""
     parent = c.module.parents[old]
-    is_source = getattr(parent, "iter", None) is old
+    is_unpacked = m.matches(parent, m.Assign([m.AssignTarget(m.Tuple() | m.List())])) and parent.value is old
+    is_source = is_unpacked or getattr(parent, "iter", None) is old
     if isinstance(parent, cst.Arg) and isinstance(call := c.module.parents[parent], cst.Call):
         function = getattr(call.func, "value", None)
         is_source = function in _ITERATING and (len(call.args) == 1 or function == "zip")
@@ -174,6 +184,18 @@ def _method(c: Context, old: cst.Call, new: Any, parameters: list[str], template
         if is_alike
         else result
     )
+
+
+def _in_order(c: Context, old: cst.Call, new: Any) -> Any:
+    """An `fc.Array` is reshaped in C order only."""
+    if not old.args or not (old.args[-1].keyword or new.func.attr.value == "ravel"):
+        return None
+    if c.constant(old.args[-1].value) == "C":
+        return syntax.with_args(new, new.args[:-1])
+    c.module.report(
+        old, "arrays are reshaped in C order", "for Fortran's, write `a.T.reshape(shape[::-1]).T`"
+    )
+    return None
 
 
 def _forall(c: Context, old: cst.Call, new: Any) -> Any:

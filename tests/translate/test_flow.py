@@ -1,0 +1,61 @@
+"""Device arrays, followed through host code."""
+
+import pytest
+
+HEAD = """
+import dataclasses, types
+import numpy as np
+from numba import cuda
+
+def new():
+    return cuda.to_device(np.arange(2.0))
+"""
+ROUTES = {
+    "generator": "def each():\n    yield new()\nfor a in each(): pass",
+    "yield from": "def each():\n    yield from [new()]\na = next(each())",
+    "dict": "a = dict(x=new())['x']",
+    "items": "for _, a in {'x': new()}.items(): pass",
+    "values": "a, = {'x': new()}.values()",
+    "extend": "items = []\nitems.extend([new()] * 2)\na = items[1]",
+    "map": "a, b = map(cuda.to_device, np.zeros((2, 2)))",
+    "dataclass": "@dataclasses.dataclass\nclass State:\n    n: int\n    x: object\na = State(1, new()).x",
+    "namespace": "a = types.SimpleNamespace(x=new()).x",
+    "property": "class State:\n    @property\n    def x(self): return new()\na = State().x",
+    "lambda": "same = lambda x: x\na = same(new())",
+    "rest": "def first(*arrays): return arrays[0]\na = first(new())",
+    "spread": "def second(x, y): return y\na = second(*(0, new()))",
+    "default": "def given(x=new()): return x\na = given()",
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_element_is_read_at_once(execute, route):
+    assert execute(f"{HEAD}{ROUTES[route]}\nbefore = a[0]\na[0] = 7\n")["before"] == 0
+
+
+def test_unpacking_reads_at_once(execute):
+    assert execute(f"{HEAD}a = new()\nlow, high = a\na[1] = 7\n")["high"] == 1
+
+
+def test_to_device_shares_a_device_array(execute):
+    text = (
+        "def fill(x):\n    x = cuda.to_device(x)\n    x[0] = 7\na, b = new(), np.zeros(1)\nfill(a)\nfill(b)\n"
+    )
+    found = execute(HEAD + text)
+    assert (found["a"].tolist(), found["b"].tolist()) == ([7, 1], [0])
+
+
+def test_to_device_of_a_host_array_stays_plain(port):
+    assert "\nx = fc.to_device(x)\n" in port(f"{HEAD}x = np.zeros(1)\nx = cuda.to_device(x)\n")[1]
+
+
+def test_order_and_configure(execute):
+    text = "@cuda.jit\ndef k(a):\n    a[0, cuda.grid(1)] = 3\na = new().reshape(1, 2, order='C')\nk.configure(1, 2)(a)\n"
+    assert execute(HEAD + text)["a"].tolist() == [[3, 3]]
+
+
+@pytest.mark.parametrize("use", ["split(1)", "flags", "ravel('F')", "reshape(1, 2, order='F')"])
+def test_what_an_array_lacks_is_reported(port, use):
+    status, _, report = port(f"{HEAD}new().{use}\n")
+    assert status == 1
+    assert "main.py:7: " in report
