@@ -63,3 +63,21 @@ def test_threads_leave_nested_loops_of_barriers_one_by_one(device):
         run(survivors, out, block=100)
     i, j, t = np.indices(out.shape)
     assert (out == np.where((j < i) & (t >= 10 * i + j), 100 - 10 * i - j, 0)).all()
+
+
+def test_a_shuffle_beside_an_endless_loop_is_right_or_refused(device):
+    @fc.kernel
+    def stuck(x):
+        t = fc.thread_idx()
+        if x[t] < 0:
+            while True:
+                fc.atomic_add(x, 0, 1)
+        x[t] = fc.shuffle_xor(x[t], 1)
+
+    x = np.arange(32)
+    try:
+        run(stuck, x, block=32)
+    except fc.CompileError as error:
+        assert "cannot vectorise" in str(error)
+    else:
+        assert (x == np.arange(32) ^ 1).all()
