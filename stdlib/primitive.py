@@ -29,7 +29,18 @@ from forgec.stdlib.operands import Input, Varying
 
 # The multiprocessors to plan for when the GPU is not here.
 _USUAL_SM_COUNT = 132
-_NEVER_OPERANDS = ("axis", "dtype", "range")
+# Planners read these on the host, though they may be given as arrays.
+_NEVER_OPERANDS = {
+    "axis",
+    "ddof",
+    "descending",
+    "dtype",
+    "exclusive",
+    "keepdims",
+    "length",
+    "range",
+    "reverse",
+}
 
 _planning: contextvars.ContextVar[Plan | None] = contextvars.ContextVar("forgec plan", default=None)
 

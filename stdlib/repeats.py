@@ -43,6 +43,8 @@ def write(args: Arguments, kwargs: Keywords, plan: Plan, result: Any, generation
     positional, named = objects.arguments(r, args, kwargs)
     for word, value in zip((*positional, *named.values()), (*args, *kwargs.values()), strict=True):
         call.match(word, value)
+    if call.array_count != len(plan.arguments):
+        raise Unusual  # The planner has read an array's contents on the host.
     call.require_same_overlaps()
     objects.require_setting(r, tuning.CHOSEN)
     objects.require_entry(r, tuning.TABLES, plan.target.name, tuning.TABLES.get(plan.target.name))
@@ -70,10 +72,12 @@ class _Call:
         self.routine = Routine()
         self.objects: dict[int, Word] = {}  # by the id of the example's
         self.arrays: list[Reading] = []
+        self.array_count = 0
         self._views = {id(each.original): each.view for each in plan.arguments}
         self._replayer = values.Replayer(self.routine)
 
     def match(self, word: Word, value: Any) -> None:
+        self.array_count += id(value) in self._views
         if id(value) in self.objects:
             # The plan does not show which of the two it used where.
             self.routine.require(word.equals(self.objects[id(value)]))

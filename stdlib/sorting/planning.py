@@ -81,11 +81,13 @@ def _sort(
             for part in (sources, results)
         )
         _launch(plan, cast(list[View], rows), targets, Order(make, count, bool(descending)), words)
-    first, second = results[:count], results[count:]
-    return tuple(first) if type(keys) is tuple else first[0], tuple(second) if type(values) is tuple else [
-        *second,
-        None,
-    ][0]
+    return _grouped_as(keys, results[:count]), None if values is None else _grouped_as(
+        values, results[count:]
+    )
+
+
+def _grouped_as(operand: Any, results: Targets) -> Any:
+    return tuple(results) if type(operand) is tuple else results[0]
 
 
 def _as_rows(plan: Plan, view: View, axis: Any, axes: Shape) -> View:

@@ -136,3 +136,18 @@ def test_a_collective_does_not_truncate_init(device):
 
     with pytest.raises(fc.CompileError, match="`init` is a float"):
         count[1, 4](fc.zeros(4))
+
+
+def test_a_flag_may_be_an_array(device):
+    x = fc.arange(3)
+    no = stdlib.any(x[:1])
+    assert stdlib.scan(x, reverse=no, exclusive=no).numpy().tolist() == [0, 1, 3]
+    assert stdlib.sort(x, descending=no).numpy().tolist() == [0, 1, 2]
+
+
+def test_an_operand_that_the_host_also_reads_is_read_every_time(device):
+    x = fc.full((), 4.0)
+    for _ in range(2 * WARM_UP_CALLS):
+        stdlib.histogram(x, 2, (0, x))
+    x[...] = 8
+    assert stdlib.histogram(x, 2, (0, x))[1].numpy().tolist() == [0, 4, 8]
