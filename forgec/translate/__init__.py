@@ -8,6 +8,7 @@ objects to `objects`, and imports to `imports`. Arithmetic is not rewritten: `po
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 import libcst as cst
@@ -37,13 +38,28 @@ def translate(path: Path, files: list[Path]) -> tuple[dict[Path, bytes], list[Pr
     project, changes = Project(), {}
     with deep_recursion():
         for file in files:
-            if file.suffix == ".py" or file == path:
+            if file.suffix == ".ipynb":
+                _check_notebook(project, file)
+            elif file.suffix == ".py" or file == path or _is_script(file):
                 _read(project, file)
         flow = Flow(project)
         for module in project.modules:
             if not (tree := rewrite(module, flow)).deep_equals(module.tree):
                 changes[module.path] = tree.bytes
     return changes, sorted(set(project.problems))
+
+
+def _is_script(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return bool(re.match(rb"#!.*python", stream.readline(256)))
+
+
+def _check_notebook(project: Project, file: Path) -> None:
+    for number, line in enumerate(file.read_bytes().splitlines(), 1):
+        if re.search(rb"(from numba\b.*\bcuda|import numba\.cuda|@(\w+\.)?cuda\.jit)\b", line):
+            advice = "export it with `jupyter nbconvert --to script`, and translate that"
+            project.problems.append(Problem(file, number, "this notebook uses numba-cuda", advice))
+            return
 
 
 def _read(project: Project, file: Path) -> None:

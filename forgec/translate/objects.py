@@ -123,9 +123,10 @@ def element(c: Context, old: cst.Subscript, new: cst.Subscript) -> Any:
 
 
 def update(c: Context, old: cst.AugAssign, new: cst.AugAssign) -> Any:
-    """`a[i] += x`, with the sum made on the host."""
+    """`a[i] += x`, with the sum made on the host. That repeats `a[i]`, which a call in it would notice."""
     if (
         not isinstance(old.target, cst.Subscript)
+        or m.findall(old.target, m.Call())
         or not c.may_be(old.target.value, ARRAY)
         or is_compiled(c.module, old)
     ):
@@ -142,7 +143,12 @@ def iterated(c: Context, old: Any, new: Any) -> Any:
     is_source = is_unpacked or getattr(parent, "iter", None) is old
     if isinstance(parent, cst.Arg) and isinstance(call := c.module.parents[parent], cst.Call):
         function = getattr(call.func, "value", None)
-        is_source = function in _ITERATING and (len(call.args) == 1 or function == "zip")
+        positional = [arg for arg in call.args if not arg.keyword]
+        sources = positional if function == "zip" else positional[:1]
+        is_compared = function in ("min", "max") and len(positional) > 1
+        is_source = parent.star == "*" or (function in _ITERATING and parent in sources and not is_compared)
+    elif isinstance(parent, cst.StarredElement):
+        is_source = c.module.is_reference(old)
     if is_source and c.may_be(old, ARRAY) and not is_compiled(c.module, old):
         return c.fill("map(fc.fetch, array)", array=new)
     return new

@@ -112,6 +112,15 @@ class Module:
         return next((canonical(found) for found in self.meanings(node) if isinstance(found, str)), None)
 
     @functools.cached_property
+    def calls(self) -> dict[cst.FunctionDef | None, list[cst.Call]]:
+        """Its calls, by the innermost function that they are in."""
+        found: dict[cst.FunctionDef | None, list[cst.Call]] = {}
+        for call in self.nodes(cst.Call):
+            functions = (outer for outer in self.ancestors(call) if isinstance(outer, cst.FunctionDef))
+            found.setdefault(next(functions, None), []).append(call)
+        return found
+
+    @functools.cached_property
     def uses_numba(self) -> bool:
         """Whether its host code uses numba for itself, as with `@njit`."""
         for node in self.nodes(cst.Name | cst.Attribute):

@@ -11,7 +11,7 @@ import libcst.matchers as m
 from forgec.translate import functions, jit, objects, signatures, syntax, tables
 from forgec.translate.context import Context
 from forgec.translate.flow import Flow, compilers, enclosing_function
-from forgec.translate.project import Module, is_cuda, is_setting
+from forgec.translate.project import Binding, Module, is_cuda, is_setting
 
 _KERNEL_TEXT = re.compile(r"\bdef .*\bcuda\.(grid|threadIdx|atomic)\b", re.DOTALL)
 _WAITING = ("cas", "compare_and_swap", "exch")
@@ -168,7 +168,14 @@ class _Rewriter(cst.CSTTransformer):
         return False
 
     def _is_recursive(self, call: cst.Call) -> bool:
-        return self.module.meanings(call.func) == [(self.module, enclosing_function(self.module, call))]
+        caller, seen, waiting = enclosing_function(self.module, call), set(), [(self.module, call)]
+        while waiting:
+            module, call = waiting.pop()
+            match module.meanings(call.func):
+                case [Binding(home, cst.FunctionDef() as callee)] if callee not in seen:
+                    seen.add(callee)
+                    waiting += [(home, inner) for inner in home.calls.get(callee, [])]
+        return caller in seen
 
     def _is_source(self, node: cst.CSTNode) -> bool:
         is_docstring = isinstance(self.module.parents[node], cst.Expr)

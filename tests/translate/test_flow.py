@@ -50,7 +50,8 @@ def test_to_device_of_a_host_array_stays_plain(port):
 
 
 def test_order_and_configure(execute):
-    text = "@cuda.jit\ndef k(a):\n    a[0, cuda.grid(1)] = 3\na = new().reshape(1, 2, order='C')\nk.configure(1, 2)(a)\n"
+    text = "@cuda.jit\ndef k(a):\n    a[0, cuda.grid(1)] = 3\n"
+    text += "a = new().reshape(1, 2, order='C')\nk.configure(1, 2)(a)\n"
     assert execute(HEAD + text)["a"].tolist() == [[3, 3]]
 
 
@@ -59,3 +60,14 @@ def test_what_an_array_lacks_is_reported(port, use):
     status, _, report = port(f"{HEAD}new().{use}\n")
     assert status == 1
     assert "main.py:7: " in report
+
+
+@pytest.mark.parametrize(
+    "items", ["[*a]", "sorted(a, key=abs)", "[x for _, x in enumerate(a, 1)]", "(lambda *x: x)(*a)"]
+)
+def test_iterating_reads_at_once(execute, items):
+    assert list(execute(f"{HEAD}a = new()\nitems = {items}\na[1] = 7\n")["items"]) == [0, 1]
+
+
+def test_an_updated_index_is_evaluated_once(execute):
+    assert execute(f"{HEAD}a, places = new(), iter([0, 1])\na[next(places)] += 5\n")["a"].tolist() == [5, 1]

@@ -161,3 +161,31 @@ def test_encodings_line_ends_and_other_files_stay(tmp_path):
     text = (tmp_path / "out" / "a.py").read_bytes()
     assert text.startswith(header + b"import forgec as fc\r\n") and text.count(b"\n") == text.count(b"\r\n")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.py", "data.bin"]
+
+
+def test_mutual_recursion_is_reported(port):
+    status, _, report = port(
+        """
+        from numba import cuda
+        @cuda.jit(device=True)
+        def even(n): return n == 0 or odd(n - 1)
+        @cuda.jit(device=True)
+        def odd(n): return n != 0 and even(n - 1)
+        @cuda.jit
+        def kernel(out): out[0] = even(4)
+        """
+    )
+    assert status == 1
+    assert [f"main.py:{line}: " in report for line in (3, 5, 7)] == [True, True, False]
+
+
+def test_scripts_are_translated_and_notebooks_reported(port, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "tool").write_text(
+        "#!/usr/bin/env python3\nfrom numba import cuda\ncuda.synchronize()\n"
+    )
+    (tmp_path / "in" / "study.ipynb").write_text('{"cells": [{"source": [\n"from numba import cuda"]}]}')
+    status, _, report = port("")
+    assert status == 1
+    assert "study.ipynb:2: " in report
+    assert "fc.synchronize()" in (tmp_path / "out" / "tool").read_text()
