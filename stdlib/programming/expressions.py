@@ -23,16 +23,21 @@ class Node:
 
 class Step(NamedTuple):
     function: Any
-    operands: Const[Index]  # counted among the sources' elements, and then the earlier steps' results
+    operands: Const[Index]  # places among the sources' elements, or if negative, among the live results
+    kept: Const[Index]  # the live results that later steps need
 
 
 class Program(NamedTuple):
+    """Dropping dead results keeps the compiler's work linear in the number of steps."""
+
     steps: Any
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *elements: Any) -> Any:
+        live: Any = ()
         for step in unroll(self.steps):
-            values = (*values, step.function(*(values[at] for at in step.operands)))
-        return values[-1]
+            result = step.function(*(live[at] if at < 0 else elements[at] for at in step.operands))
+            live = (*(live[at] for at in step.kept), result)
+        return live[-1]
 
 
 def flatten(root: Node) -> Input:
@@ -40,23 +45,28 @@ def flatten(root: Node) -> Input:
     ordered = _in_order(root)
     sources = {id(node.source): node.source for node in ordered if node.function is None}
     places = {key: at for at, key in enumerate(sources)}
+    last_user = {operand: node for node in ordered for operand in node.operands}
     steps: list[Step] = []
+    live: list[Node] = []
     for node in ordered:
-        if node.function is None:
-            places[id(node)] = places[id(node.source)]
-        else:
-            places[id(node)] = len(sources) + len(steps)
-            steps.append(Step(node.function, tuple([places[id(operand)] for operand in node.operands])))
+        if node.function is not None:
+            operands = [
+                places[id(each.source)] if each.function is None else live.index(each) - len(live)
+                for each in node.operands
+            ]
+            kept = [at for at, each in enumerate(live) if last_user[each] is not node]
+            steps.append(Step(node.function, tuple(operands), tuple(kept)))
+            live = [*(live[at] for at in kept), node]
     return Input(tuple(sources.values()), Program(tuple(steps)))
 
 
 def _in_order(root: Node) -> list[Node]:
     """Each node after its operands. A long chain would overflow a recursive walk."""
-    ordered, seen, path = [], {id(root)}, [(root, iter(root.operands))]
+    ordered, seen, path = [], {root}, [(root, iter(root.operands))]
     while path:
         for operand in path[-1][1]:
-            if id(operand) not in seen:
-                seen.add(id(operand))
+            if operand not in seen:
+                seen.add(operand)
                 path.append((operand, iter(operand.operands)))
                 break
         else:

@@ -144,6 +144,10 @@ class Methods:
         """A copy in one dimension."""
         return self.astype(self.dtype).ravel()
 
+    def sort(self, axis: int = -1) -> None:
+        """Sorts in place. The sort is stable."""
+        self[...] = library().call(np.sort, (self, axis), {})
+
     def fill(self, value: Any) -> None:
         """Sets every element."""
         library().indexing.write(self, ..., value)

@@ -112,18 +112,20 @@ def compute(function: Any, operands: Sequence[Any], out: Any = None) -> Any:
 
 def as_operands(given: Sequence[Any], others: Sequence[Any] = ()) -> list[Any] | None:
     """Arrays, numbers and structs. A list goes to the device of the arrays."""
-    operands = []
-    for x in given:
-        if isinstance(x, np.ndarray) and not x.shape:
-            x = x[()]
-        if isinstance(x, list | range) or type(x) is tuple:
-            x = creation.to_device(x, device_of(*given, *others))
-        elif not (isinstance(x, Methods) or type(x) in BY_CLASS or isinstance(x, np.void) or members(x)):
-            if (view := adopt(x)) is None:
-                return None
-            x = Array.of(view)
-        operands.append(x)
-    return operands
+    operands = [x if isinstance(x, Methods) else _as_operand(x, (*given, *others)) for x in given]
+    return None if any(x is None for x in operands) else operands
+
+
+def _as_operand(x: Any, others: Sequence[Any]) -> Any:
+    if isinstance(x, np.ndarray) and not x.shape:
+        x = x[()]
+    if type(x) in BY_CLASS or isinstance(x, np.void):
+        return x
+    if type(x) in (list, tuple, range):
+        return creation.to_device(x, device_of(*others))
+    if members(x) is not None:
+        return x
+    return None if (view := adopt(x)) is None else Array.of(view)
 
 
 def device_of(*values: Any) -> Any:

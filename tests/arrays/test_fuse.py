@@ -88,6 +88,16 @@ def test_what_cannot_be_fused_is_still_right(device, data, name):
     assert_same(stdlib.fuse(function)(*map(fc.to_device, data)), function(*data), device)
 
 
+@pytest.mark.full
+def test_a_long_loop(device, data):
+    def iterate(x, y):
+        for _ in range(150):
+            x = x * 0.5 + y
+        return x
+
+    assert_same(stdlib.fuse(iterate)(*map(fc.to_device, data)), iterate(*data), device)
+
+
 def test_fusing_changes_no_bit(device, data):
     x, y = map(fc.to_device, data)
     assert np.array_equal(stdlib.fuse(lambda x, y: x * y + x / 3)(x, y), x * y + x / 3)

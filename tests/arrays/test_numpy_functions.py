@@ -47,6 +47,8 @@ def test_comparisons_of_whole_arrays(device):
     a = fc.arange(4.0)
     assert np.allclose(a, a + 1e-9) and not np.allclose(a, a + 1e-3)
     assert np.array_equal(a, [0, 1, 2, 3]) and not np.array_equal(a, a[:1])
+    (backwards := -a).sort()
+    assert backwards.tolist() == [-3, -2, -1, 0]
     assert 3 in a and 4 not in a
 
 

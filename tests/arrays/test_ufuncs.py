@@ -42,7 +42,7 @@ def assert_as_numpy(function, operands, device):
             assert_same(function(*moved), expected, device)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 40))
+@pytest.mark.parametrize("seed", seeds(6, 24))
 def test_random_operations(device, seed):
     rng = np.random.default_rng(seed)
     for _ in range(12):

@@ -11,6 +11,7 @@ import forgec as fc
 from forgec import stdlib
 
 pytestmark = pytest.mark.full
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 
 
@@ -91,6 +92,16 @@ def test_chunks_on_the_device_stay_there(device):
     result = stdlib.scan(stdlib.map(operator.mul, x, x))
     assert_same(result.blocks[2].compute(), np.array([204, 285]), device)
     assert_same(result.compute(), np.cumsum(np.arange(10) ** 2), device)
+
+
+@pytest.mark.parametrize("place", [np.asarray, fc.to_device])
+def test_no_task_needs_more_than_its_own_chunk_and_a_few_totals(device, place):
+    x = da.arange(20_000, chunks=1000).map_blocks(place, meta=place(np.arange(0)))
+    graph = dict(stdlib.reduce(stdlib.scan(x), max).dask)
+    sizes = dict(zip(graph, map(dask.sizeof.sizeof, dask.get(graph, list(graph))), strict=True))
+    needs = [sorted(sizes[key] for key in dask.core.get_dependencies(graph, task)) for task in graph]
+    assert max(max(each, default=0) for each in needs) >= 8000
+    assert all(sum(each[:-1]) < 1000 for each in needs)
 
 
 def test_captured_values_are_those_of_the_call(device):

@@ -108,20 +108,6 @@ def test_kernels_and_operators_in_map_blocks(client, notebook):
     assert_same(client.compute(slopes).result(), np.arange(10) * 2 + 1)
 
 
-@pytest.mark.parametrize("place", [np.asarray, fc.to_device])
-def test_only_totals_travel(client, place):
-    x = client.persist(da.ones(2**24, chunks=2**21).map_blocks(place, meta=place(np.ones(0))))
-    distributed.wait(x)
-
-    def received():
-        logs = client.run(lambda dask_worker: [each["total"] for each in dask_worker.transfer_incoming_log])
-        return sum(map(sum, logs.values()))
-
-    before = received()
-    assert client.compute(stdlib.reduce(stdlib.scan(x), max)).result() == 2**24
-    assert 0 < received() - before < 10_000
-
-
 def test_a_worker_is_killed_in_mid_run(client, notebook, tmp_path):
     def die_once(chunk, block_id=None):
         if block_id == (12,) and not (tmp_path / "died").exists():
