@@ -185,6 +185,7 @@ def test_a_graph_replays_on_new_data(sizes):
         same((running, total), (data.cumsum(dtype=np.int32), data.sum(dtype=np.int32)))
 
 
+@pytest.mark.unportable
 def test_the_count_of_launches_wraps(device):
     """The first scan's words would pass for a later one's, were they not swept away in between."""
     long, short = fc.ones(20_000, np.int32), fc.ones(600, np.int32)
