@@ -27,7 +27,30 @@ def snapshot(value: Any) -> Any:
     if _is_numbas(type(value)):
         if hasattr(value, "cast_python_value"):
             return np.dtype(value.name).type
-        return getattr(value, "py_func", value)
+        if hasattr(value, "py_func"):
+            return value.py_func if getattr(value, "_can_compile", True) else _as_declared(value)
+    return value
+
+
+def _as_declared(dispatcher: Any) -> Any:
+    """An `@njit` function with signatures converts its arguments and result, where those agree on a type."""
+    function = dispatcher.py_func
+    rows = [(signature.return_type, *signature.args) for signature in dispatcher.nopython_signatures]
+    conversions = tuple(map(_conversion, zip(*rows, strict=True)))
+
+    def declared(*args: Any) -> Any:
+        return conversions[0](function(*tuple(conversions[at + 1](args[at]) for at in range(len(args)))))
+
+    return declared
+
+
+def _conversion(types: tuple[Any, ...]) -> Any:
+    name = types[0].name
+    is_number = name in np.sctypeDict and all(other.name == name for other in types)
+    return np.dtype(name).type if is_number else _unchanged
+
+
+def _unchanged(value: Any) -> Any:
     return value
 
 

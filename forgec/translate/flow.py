@@ -19,11 +19,12 @@ from forgec.translate.syntax import literal
 # What an object is, after the positions that lead to it inside containers. None is any position.
 Kind = tuple[Any, ...]
 
-ARRAY, DEVICE, EVENT, STREAM = ("array",), ("device",), ("event",), ("stream",)
+ARRAY, MAPPED, DEVICE, EVENT, STREAM = ("array",), ("mapped",), ("device",), ("event",), ("stream",)
 KERNEL, REDUCER, OWN = ("kernel",), ("reducer",), ("an instance of the program's own class",)
 _MADE_BY: dict[str | None, Kind] = {
     **{f"cuda.{name}": ARRAY for name in ("to_device", "device_array", "device_array_like", "as_cuda_array")},
     **{f"cuda.{name}": DEVICE for name in ("get_current_device", "select_device", "current_context")},
+    **{f"cuda.{name}": MAPPED for name in ("mapped", "mapped_array", "mapped_array_like", "managed_array")},
     "cuda.random.create_xoroshiro128p_states": ARRAY,
     "cuda.list_devices": (None, *DEVICE),
     "cuda.gpus": (None, *DEVICE),
@@ -255,7 +256,7 @@ def _is_property(function: cst.FunctionDef) -> bool:
 def _items(kinds: set[Kind], position: int | None) -> set[Kind]:
     """What indexing gives. An array's rows are arrays."""
     inside = {k[1:] for k in kinds if len(k) > 1 and (None in (position, k[0]) or k[0] == position)}
-    return inside | (kinds & {ARRAY})
+    return inside | (kinds & {ARRAY, MAPPED})
 
 
 def enclosing_function(module: Module, node: cst.CSTNode) -> cst.FunctionDef | None:

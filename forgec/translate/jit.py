@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import libcst as cst
 import libcst.matchers as m
 
-from forgec.translate import signatures, syntax
+from forgec.translate import captures, signatures, syntax
 from forgec.translate.context import Context
 from forgec.translate.signatures import Signature
 
@@ -31,6 +31,7 @@ def decorated(c: Context, old: cst.FunctionDef, new: cst.FunctionDef) -> cst.Fun
             if options.first is not None:
                 names = [p.name.value for p in (*old.params.posonly_params, *old.params.params)]
                 new = _with_casts(c, new, names, _signature(c, options.first, names))
+                new = captures.bound_at_definition(c.module, old, new)
             replacement = None if options.is_device else after.with_changes(decorator=_kernel(c, options))
         spare += syntax.lost_comments(before, replacement)
         decorators += [replacement] if replacement else []
@@ -48,6 +49,7 @@ def called(c: Context, old: Any, new: Any) -> Any:
         options, function = _options(c, old.func, new.func), new.args[0].value
         if options.first is not None:
             function = _casting(c, function, _signature(c, options.first, []))
+            function = captures.bound_at_definition(c.module, old, function)
     else:
         options, function = _options(c, old, new), None
         if options.first is not None and signatures.is_signature(c.module, options.first):

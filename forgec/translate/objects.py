@@ -9,7 +9,7 @@ import libcst.matchers as m
 
 from forgec.translate import syntax, tables
 from forgec.translate.context import Context
-from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, OWN, REDUCER, STREAM, is_compiled
+from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, MAPPED, OWN, REDUCER, STREAM, is_compiled
 
 _ITERATING = ("sum", "min", "max", "list", "tuple", "sorted", "zip", "enumerate", "any", "all", "set")
 _RENAMED = {"alloc_size": "nbytes", "copy_to_host": "numpy", "copy_to_device": "copy_from"}
@@ -60,6 +60,8 @@ def call(c: Context, old: Any, new: Any) -> Any:
         return None
     method = old.func.attr.value
     owner: Any = old.func.value
+    if method in ("copy_to_host", "copy_to_device") and c.may_be(owner, MAPPED):
+        new = new.with_changes(func=new.func.with_changes(value=c.fill("fc.asarray(a)", a=new.func.value)))
     if method == "copy_to_host" and _is_theirs(c, owner, method, ARRAY):
         return _method(c, old, new, ["ary", "stream"], "self.numpy(ary, stream=stream)")
     if method == "copy_to_device" and _is_theirs(c, owner, method, ARRAY):

@@ -95,9 +95,11 @@ class Module:
     def code(self, node: cst.CSTNode) -> str:
         return self.tree.code_for_node(node)
 
+    def line(self, node: cst.CSTNode) -> int:
+        return self._wrapper.resolve(metadata.PositionProvider)[node].start.line
+
     def report(self, node: cst.CSTNode, what: str, advice: str) -> None:
-        line = self._wrapper.resolve(metadata.PositionProvider)[node].start.line
-        self.project.problems.append(Problem(self.path, line, what, advice))
+        self.project.problems.append(Problem(self.path, self.line(node), what, advice))
 
     def is_reference(self, node: cst.CSTNode) -> bool:
         """Whether an expression is read, and is no label or target."""

@@ -71,3 +71,8 @@ def test_iterating_reads_at_once(execute, items):
 
 def test_an_updated_index_is_evaluated_once(execute):
     assert execute(f"{HEAD}a, places = new(), iter([0, 1])\na[next(places)] += 5\n")["a"].tolist() == [5, 1]
+
+
+def test_mapped_arrays_have_the_copying_methods(execute):
+    text = "a = cuda.managed_array(2)\na.copy_to_device(new())\nb = a.copy_to_host()\na[0] = 7\n"
+    assert execute(HEAD + text)["b"].tolist() == [0, 1]
