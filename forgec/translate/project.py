@@ -165,6 +165,7 @@ class Module:
                     break
         return module, node
 
+    @functools.cache  # noqa: B019
     def look_up(self, name: str, scope: Any, depth: int = 0) -> list[str | Module | Binding]:
         if depth > _DEEPEST:
             return []
