@@ -50,7 +50,7 @@ def _section(module):
 
 def _description(name, value):
     if name == "Const":
-        return "Marks a parameter or a field whose value is known at compile time, as in `n: fc.Const[int]`."
+        return "Marks a parameter or field that is known at compile time, as in `n: fc.Const[int]`."
     return inspect.getdoc(value)
 
 

@@ -68,7 +68,12 @@ def choose_style(
     seats = plan.target.limits.static_shared_bytes // 2 // (width * size + how.fold.type.alignment)
     threads = min(sizes.threads, floor_power_of_two(seats) * (warp if along else 1))
     return Style(
-        threads, along, not how.commutes, depth, loads, neutral(how.fold.operator, how.fold.type)
+        threads,
+        along,
+        not how.commutes,
+        depth,
+        loads,
+        neutral(how.fold.operator, how.fold.type) if along else None,
     ), width
 
 
