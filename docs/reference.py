@@ -42,7 +42,8 @@ def _is_ours(member):
 
 def _section(module):
     entries = (
-        f"{'####' if '.' in name else '###'} `{name}`\n\n{_signature(name, value)}{_description(name, value)}\n"
+        f"{'####' if '.' in name else '###'} `{name}`\n\n"
+        f"{_signature(name, value)}{_description(name, value)}\n"
         for name, value in public_names(module)
     )
     return "\n".join([f"## `{module.__name__}`\n", *entries])

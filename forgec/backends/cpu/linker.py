@@ -40,7 +40,8 @@ class _SupportWriter(Writer):
 
 @functools.cache
 def _jit(target: Target) -> Any:
-    return llvm.binding().create_lljit_compiler(suppress_errors=True)
+    # The default linker maps code and constants apart, and aborts when 2 GiB lie between them.
+    return llvm.binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def load(target: Target, code: bytes, symbol: str, imports: dict[str, int]) -> tuple[int, Any]:
