@@ -107,7 +107,7 @@ GPU = Table(
 )
 H100 = Table(
     GPU.map,
-    GPU.reduce_along._replace(threads=512, loads=8, most_steps=4, fan_in=4),
+    GPU.reduce_along._replace(threads=512, loads=8, most_steps=8, fan_in=16),
     GPU.reduce_across,
     ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256, stash_bytes=104 * 1024),
     GPU.matmul,
