@@ -32,6 +32,8 @@ from forgec.types.composites import is_const, resolve_annotation
 MATH_MODES = ("default", "strict", "fast")
 # The variants of one signature that differ only in captured values. The least recently used goes first.
 _MOST_VARIANTS = 64
+# Another thread may rebind what a kernel reads while it compiles, as a Dask worker does on receiving a class.
+_MOST_LOWERINGS = 4
 
 
 class Kernel(Repeatable):
@@ -201,9 +203,13 @@ class Kernel(Repeatable):
                 return variant, values
         options = self._options._replace(checked=checked, wide_grid=wide_grid)
         restored = None if needs_tree else lowerings.restore(call, target, options)
-        variant = restored or self._lower(call, target, options)
-        values = variant.captures.replay(call.leaves)
-        if values is None:
+        for _ in range(_MOST_LOWERINGS):
+            variant = restored or self._lower(call, target, options)
+            values = variant.captures.replay(call.leaves)
+            if values is not None:
+                break
+            restored = None
+        else:
             message = "a value that this kernel reads from the host is different each time that it is read"
             raise CompileError(message, "pass it as an argument", variant.program.trace)
         if not (restored or needs_tree):

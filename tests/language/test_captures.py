@@ -210,3 +210,42 @@ def test_a_lambda_made_anew_does_not_recompile(device, lowerings):
     assert [launch(k) for k in range(4)] == [1, 2, 3, 4]
     lowerings.clear()
     assert [launch(k) for k in (3, 9, 10)] == [4, 10, 11] and not lowerings
+
+
+def test_a_name_rebound_during_compilation_has_its_new_value(device, monkeypatch):
+    host, lower = types.ModuleType("host"), kernels.lower
+    host.value = lambda: 1
+
+    def lower_and_rebind(*args):
+        monkeypatch.setattr(kernels, "lower", lower)
+        lowered = lower(*args)
+        host.value = lambda: 2
+        return lowered
+
+    @fc.kernel
+    def store(out):
+        out[0] = host.value()
+
+    out = fc.zeros(1)
+    monkeypatch.setattr(kernels, "lower", lower_and_rebind)
+    store[1, 1](out)
+    assert out[0].item() == 2
+
+
+def test_a_name_that_never_settles_is_refused(monkeypatch):
+    host, lower = types.ModuleType("host"), kernels.lower
+    first, second = (lambda: 1), (lambda: 2)
+    host.value = first
+
+    def lower_and_rebind(*args):
+        lowered = lower(*args)
+        host.value = first if host.value is second else second
+        return lowered
+
+    @fc.kernel
+    def store(out):
+        out[0] = host.value()
+
+    monkeypatch.setattr(kernels, "lower", lower_and_rebind)
+    with pytest.raises(fc.CompileError, match="different each time"):
+        store[1, 1](np.zeros(1))
