@@ -125,7 +125,7 @@ def test_a_worker_is_killed_in_mid_run(client, notebook, tmp_path):
 
 def test_a_scan_of_four_times_the_workers_memory(tmp_path, monkeypatch):
     monkeypatch.setenv("FORGEC_DEVICE", "cpu")
-    limit = 2**29
+    limit = 2**30  # Where CuPy and pandas are installed, Dask imports them, and they take much of that.
     length = 4 * 2 * limit // 8
     with cluster(tmp_path, memory_limit=limit) as client:
         before = client.run(os.getpid)

@@ -1,6 +1,7 @@
 """A repeated launch skips the general path, and still does exactly what that would."""
 
 import dataclasses
+import gc
 import sys
 import types
 import weakref
@@ -244,6 +245,7 @@ def test_forall_picks_one_block_for_shapes_that_are_alike(shape, data):
 def test_nothing_is_kept_alive_or_leaked(warm):
     x, number = np.ones(4), float("0.5")
     warm(lambda: saxpy[1, 4](number, x, y=x))
+    gc.collect()
     counts = [sys.getrefcount(each) for each in (x, number, fc)]
     for _ in range(20):
         saxpy[1, 4](number, x, y=x)
