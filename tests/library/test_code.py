@@ -1,27 +1,10 @@
 """What the primitives compile to."""
 
-import operator
-
-import numpy as np
 import pytest
-from folding import matrices
+from samples import LIBRARY
 from support import ARCHITECTURES
 
-from forgec import stdlib
-
-X, A = np.zeros(2**22, np.float32), np.zeros((2048, 2048), np.float32)
-CALLS = {
-    "copy": (stdlib.copy, [X], {}),
-    "transpose": (stdlib.copy, [A.T], {}),
-    "map": (stdlib.map, [operator.mul, A, A[0]], {}),
-    "reduce": (stdlib.reduce, [X], {}),
-    "ordered reduce": (stdlib.reduce, [matrices(2**16), operator.matmul], {}),
-    "scan": (stdlib.scan, [X], {}),
-    "scan of rows": (stdlib.scan, [A], {"axis": 1}),
-    "scan of columns": (stdlib.scan, [A], {"axis": 0}),
-    "matvec": (stdlib.matvec, [A, A[0]], {}),
-    "vecmat": (stdlib.vecmat, [A[0], A], {}),
-}
+CALLS = {name: call for name, call in LIBRARY.items() if name != "matmul"}
 
 
 def compile_call(name, target="sm_90", **options):
