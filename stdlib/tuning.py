@@ -95,7 +95,7 @@ CPU = Table(
     ScanSizes(threads=1, strip_bytes=64, strip_depth_bytes=64, serial_strips_per_sm=0),
     MatmulSizes(_CPU_TILE, _CPU_TILE, _CPU_TILE, _CPU_TILE, shortest_part=4096),
     CountSizes(threads=1, blocks_per_sm=1, shared_bytes=128 * 1024),
-    SortSizes(threads=1, pair_threads=1, network_length=64, network_threads=1),
+    SortSizes(threads=1, pair_threads=1, network_length=512, network_threads=1),
 )
 # For a GPU that nobody has measured. A tile fits the 64 KiB of shared memory that the oldest has.
 GPU = Table(

@@ -20,7 +20,7 @@ from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.sorting import radix
 from forgec.stdlib.sorting.columns import Columns, Order
 from forgec.stdlib.sorting.keys import word_sizes
-from forgec.stdlib.sorting.network import sort_short_rows
+from forgec.stdlib.sorting.network import Seating, sort_short_rows, spaced
 from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import round_up, tuple_of
 from forgec.types.scalars import UINT16, UINT64, sized
@@ -105,14 +105,22 @@ def _launch(plan: Plan, sources: list[View], targets: Targets, order: Order, wor
     *rows, length = sources[0].shape
     sizes, bits = plan.table.sort, (length - 1).bit_length()
     fits_a_word = sum(words) + UINT16.size <= UINT64.size
-    seat = UINT64 if fits_a_word else tuple_of([*(sized("u", size) for size in words), UINT16])
-    most_seats = min(sizes.network_length, floor_power_of_two(plan.target.limits.shared_bytes // seat.size))
-    if length > most_seats:
+    ticket = UINT64 if fits_a_word else tuple_of([*(sized("u", size) for size in words), UINT16])
+    hand = max(floor_power_of_two(sizes.key_bytes // ticket.size), 2)
+    most_seats = sizes.network_length
+    while spaced(most_seats) * ticket.size > plan.target.limits.shared_bytes:
+        most_seats //= 2
+    if max(length, hand) > most_seats:
         return _launch_radix(plan, sources, targets, order, words)
-    seats, count = max(1 << bits, min(sizes.network_seats, most_seats)), math.prod(rows)
-    threads, args = sizes.network_threads, (_columns(sources, targets), order, count, bits, seats, seat)
-    blocks = ceil_divide(count, seats >> bits)
-    plan.launch(sort_short_rows, blocks, threads, *args, max_threads=threads, shared_bytes=seats * seat.size)
+    seats, count = max(1 << bits, hand, min(sizes.network_seats, most_seats)), math.prod(rows)
+    plan.launch(
+        sort_short_rows,
+        ceil_divide(count, seats >> bits),
+        min(sizes.network_threads, seats // hand),
+        *(_columns(sources, targets), order, count, Seating(ticket, hand.bit_length() - 1, bits, seats)),
+        max_threads=sizes.network_threads,
+        shared_bytes=spaced(seats) * ticket.size,
+    )
 
 
 def _launch_radix(plan: Plan, sources: list[View], targets: Targets, order: Order, words: list[int]) -> None:

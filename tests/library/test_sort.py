@@ -38,6 +38,14 @@ def test_the_h100s_sizes_run_on_every_device(device):
         same(stdlib.argsort(fc.to_device(x)), stable(x))
 
 
+@pytest.mark.parametrize("dtype", [np.uint32, pytest.param(np.uint64, marks=pytest.mark.full)])
+def test_short_rows_of_every_width_with_keys_as_great_as_an_empty_seats(device, dtype):
+    with tuning.use(H100):
+        for n in (3, 15, 17, 33, 99, 255, 257, 1001, 2001, 4095):
+            x = ~RNG.integers(0, n // 2 + 1, (3000 // n + 2, n), dtype)
+            same(stdlib.argsort(fc.to_device(x)), stable(x))
+
+
 RARER = [pytest.param(t, marks=pytest.mark.full) for t in (np.float16, ml_dtypes.bfloat16, np.float64)]
 
 
