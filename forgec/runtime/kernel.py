@@ -10,7 +10,7 @@ import operator
 import textwrap
 from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from forgec.backends.device import Device
 from forgec.backends.registry import default_device, find_target
@@ -37,13 +37,23 @@ _MOST_LOWERINGS = 4
 
 
 class Kernel(Repeatable):
-    """A function that runs once for each thread of a grid. `@fc.kernel` makes one."""
+    """A function that runs once for each thread of a grid. `@fc.kernel` makes one.
+
+    Launch it as `kernel[grid, block](...)`, with optionally a stream and bytes of dynamic shared memory.
+    """
+
+    # As a slot, the subscript can hold a shortcut, which needs no Python frame.
+    __slots__ = ("__getitem__",)
+    if TYPE_CHECKING:
+
+        def __getitem__(self, sizes: tuple[Any, ...]) -> Callable[..., None]: ...
 
     def __init__(self, function: Any, options: Options) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"a kernel is made from a Python function, not {function!r}")
         functools.update_wrapper(self, function)
         super().__init__()
+        self.__getitem__ = self._with_sizes  # type: ignore[method-assign]
         self._function = function
         self._options = options
         self._signature = inspect.signature(function, follow_wrapped=False)
@@ -69,14 +79,6 @@ class Kernel(Repeatable):
         raise TypeError(
             f"a kernel needs launch sizes: call {name}[grid, block](...) or {name}.forall(n)(...)"
         )
-
-    def __getitem__(self, sizes: tuple[Any, ...]) -> Callable[..., None]:
-        """`kernel[grid, block]`, with optionally a stream and bytes of dynamic shared memory."""
-        if not isinstance(sizes, tuple) or not 2 <= len(sizes) <= 4:
-            raise TypeError(
-                "launch as kernel[grid, block], then optionally a stream and dynamic shared bytes"
-            )
-        return MethodType(self._entry, sizes)
 
     def forall(
         self, shape: int | tuple[int, ...], stream: Any = None, shared_bytes: int = 0
@@ -107,6 +109,13 @@ class Kernel(Repeatable):
         current = {name: getattr(self._options, name) for name in kernel.__kwdefaults__ or ()}
         return kernel(self._function, **current | options)
 
+    def _with_sizes(self, sizes: tuple[Any, ...]) -> Callable[..., None]:
+        if not isinstance(sizes, tuple) or not 2 <= len(sizes) <= 4:
+            raise TypeError(
+                "launch as kernel[grid, block], then optionally a stream and dynamic shared bytes"
+            )
+        return MethodType(self._entry, sizes)
+
     def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[None, Writer]:
         is_staged = self._options.ported and staging.host_arrays(args[1:])
         if is_staged:
@@ -121,6 +130,8 @@ class Kernel(Repeatable):
 
             if is_staged:
                 raise Unusual
+            if self.__getitem__ == self._with_sizes:
+                self.__getitem__ = kernels.write_subscript(self)(self._with_sizes)  # type: ignore[method-assign]
             return kernels.write(self._signature, args, kwargs, launched, generation)
 
         return None, write

@@ -41,6 +41,14 @@ def test_only_a_repeated_launch_gets_a_shortcut(device):
     assert kernel._recent
 
 
+@pytest.mark.parametrize("sizes", [4, (4,), [1, 4], (1, 4, None, 0, 0)])
+def test_a_wrong_subscript_is_still_refused(device, warm, sizes):
+    x = fc.ones(4)
+    warm(lambda: saxpy[1, 4](1.0, x, x))
+    with pytest.raises(TypeError, match="launch as"):
+        saxpy[sizes]
+
+
 def test_new_arrays_numbers_and_grids_take_the_same_shortcut(device, warm):
     x = fc.ones(5000, np.float32)
     pairs = [(n, fc.zeros(n, np.float32), fc.zeros(n, np.float32)) for n in (2000, 1025, 4999)]

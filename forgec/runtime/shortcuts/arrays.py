@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from forgec.types.arrays import SMALL_LIMIT, VECTOR_BYTES
 # The fields of NumPy's PyArrayObject, and two of its flags.
 _DATA, _RANK, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(HEADER, HEADER + 7 * WORD, WORD)
 _WRITABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31
+# No fewer than torch's own description of a tensor takes.
+_TENSOR_IMPL_BYTES = 26 * WORD
 
 
 class Reading(NamedTuple):
@@ -138,9 +141,7 @@ def _read_cupy(word: Word, array: Any, view: View) -> Reading:
 
 def _read_torch(word: Word, tensor: Any, view: View, exchange: dlpack.Exchange) -> Reading:
     r, rank, layout = word.routine, len(view.shape), dlpack.Tensor
-    # DLPack does not say whether the memory holds the tensor's values.
-    for lazy in ("is_neg", "is_conj") if view.dtype.kind == "c" else ("is_neg",):
-        objects.require_same(objects.call(r, getattr(type(tensor), lazy), word), False)
+    _require_same_dispatch_keys(word, tensor)
     example, found = exchange.description(tensor), r.room(len(bytes(layout())))
     r.require(r.call(exchange.describe, word, found, returns="i32").equals(0))
     # One word holds the device, and the next the rank and the element type.
@@ -154,6 +155,20 @@ def _read_torch(word: Word, tensor: Any, view: View, exchange: dlpack.Exchange) 
     strides = [step * view.dtype.itemsize for step in _words(steps, rank)]
     pointer = data + found.load(layout.byte_offset.offset)
     return Reading(view, pointer, _words(found.load(layout.shape.offset), rank), strides)
+
+
+def _require_same_dispatch_keys(word: Word, tensor: Any) -> None:
+    """They say what DLPack does not: whether the tensor is lazily negated or conjugated.
+
+    Asking torch costs as much as the rest of a shortcut, so they are read from where the example has them.
+    """
+    try:
+        inner, keys = tensor._cdata, sys.modules["torch"]._C._dispatch_keys(tensor).raw_repr()
+        inner_at = objects.offset_of(inner, id(tensor), type(tensor).__basicsize__)
+        keys_at = objects.offset_of(keys, inner, _TENSOR_IMPL_BYTES)
+    except (AttributeError, ValueError):
+        raise Unusual from None  # These are torch's own, and another version may keep them otherwise.
+    word.routine.require(word.load(inner_at).load(keys_at).equals(keys))
 
 
 def _integers(word: Word, example: tuple[int, ...]) -> list[Word]:

@@ -11,7 +11,16 @@ import numpy as np
 from forgec.frontend.captures import is_opaque
 from forgec.runtime import geometry
 from forgec.runtime.foreign import adopt
-from forgec.runtime.shortcuts import Arguments, Builder, Keywords, Unusual, arrays, objects, values
+from forgec.runtime.shortcuts import (
+    Arguments,
+    Builder,
+    Keywords,
+    Repeatable,
+    Unusual,
+    arrays,
+    objects,
+    values,
+)
 from forgec.runtime.shortcuts.launches import Launcher
 from forgec.runtime.shortcuts.routine import Routine, Word
 from forgec.runtime.specializations import Launched
@@ -55,6 +64,16 @@ def write(
     launcher.add(launch, slots, grid)
     launcher.submit()
     return r.finish(r.constant(None))
+
+
+def write_subscript(kernel: Repeatable) -> Builder:
+    """The shortcut for `kernel[grid, block]`, which binds the sizes to the kernel's latest entry."""
+    r = Routine()
+    (sizes,), _ = objects.arguments(r, (None,), {})
+    objects.require_type(sizes, tuple)
+    r.require((objects.length(sizes) >= 2) & (objects.length(sizes) <= 4))
+    entry = objects.attribute(r.constant(kernel), "_entry")
+    return r.finish(r.owns(r.call("PyMethod_New", entry, sizes)))
 
 
 def _leaves(given: _Given | tuple[Any, ...]) -> Iterator[_Given]:

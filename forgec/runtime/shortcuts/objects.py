@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import functools
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,8 +63,12 @@ def slot(word: Word, cls: type, name: str) -> Word:
 def _slot_offset(cls: type, name: str) -> int:
     probe: object = object.__new__(cls)
     setattr(probe, name, name)
-    words = (ctypes.c_size_t * (cls.__basicsize__ // WORD)).from_address(id(probe))
-    return WORD * list(words).index(id(name))
+    return offset_of(id(name), id(probe), cls.__basicsize__)
+
+
+def offset_of(value: int, address: int, size: int) -> int:
+    """Where a word first stands in some bytes of memory. Nothing after it is read."""
+    return WORD * operator.indexOf((ctypes.c_size_t * (size // WORD)).from_address(address), value)
 
 
 def length(word: Word) -> Word:
