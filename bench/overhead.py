@@ -20,6 +20,7 @@ import numpy as np
 import forgec as fc
 from bench.cold_start import SAXPY
 from bench.harness import Case, Missing, Timing, check, fastest, gpu_torch, native
+from bench.harness.timing import Work
 from forgec import stdlib
 
 _SIZE, _BLOCKS, _THREADS = 1024, 4, 256
@@ -39,10 +40,10 @@ def build() -> None:
 
 
 def cases() -> Iterator[Case]:
-    yield Case("launch on torch tensors", lambda: _launch(_tensors()), 1.3)
-    yield Case("launch on fc.Array", lambda: _launch(_arrays()), 1.3)
-    yield Case("launch on CuPy arrays", lambda: _launch(_cupy().ones((2, _SIZE), np.float32)))
-    yield Case("launch on fc.Array, beside C", _launch_beside_c)
+    yield Case("launch on torch tensors", lambda: _beside_cupy(_tensors()), 1.3)
+    yield Case("launch on fc.Array", lambda: _beside_cupy(_arrays()), 1.3)
+    yield Case("launch on CuPy arrays", lambda: _beside_cupy(_cupy().ones((2, _SIZE), np.float32)))
+    yield Case("launch on fc.Array, beside C", _beside_c)
     yield Case("scan(x, out=y) on torch tensors", lambda: _scan(*_tensors()), 1.5)
     yield Case("scan(x, out=y) on fc.Array", lambda: _scan(*_arrays()), 1.5)
     yield Case("scan(x) on torch tensors", lambda: _scan(_tensors()[0], None))
@@ -69,58 +70,80 @@ def _cupy() -> Any:
     return importlib.import_module("cupy")
 
 
-def _time_per_call(call: Callable[[], object], calls: int = _CALLS) -> float:
-    times = []
-    for _ in range(_SAMPLES):
-        start = time.perf_counter()
-        for _ in range(calls):
+def _race(ours: Work, name: str, peer: Callable[[], Work]) -> Timing:
+    """Batches of the two take turns, so that a slow moment on the host costs both alike."""
+    try:
+        contenders, note = [ours, peer()], ""
+    except Missing as reason:
+        contenders, name, note = [ours], "", f"{name} skipped: {reason}"
+    rounds = [[_batch_time(each) for each in contenders] for _ in range(_SAMPLES)]
+    seconds, *theirs = (statistics.median(times) / _CALLS for times in zip(*rounds, strict=True))
+    return Timing(seconds, name, *theirs)._replace(note=note)
+
+
+def _batch_time(batch: Work) -> float:
+    start = time.perf_counter()
+    batch()
+    seconds = time.perf_counter() - start
+    fc.synchronize()
+    return seconds
+
+
+def _batch(call: Work) -> Work:
+    def batch() -> None:
+        for _ in range(_CALLS):
             call()
-        times.append((time.perf_counter() - start) / _CALLS)
-        fc.synchronize()
-    return statistics.median(times)
+
+    return batch
 
 
-def _launch(arrays: Any) -> Timing:
+def _launch(arrays: Any, name: str, peer: Callable[[list[Any]], Work]) -> Timing:
+    """`peer` adds its own result to a list."""
     x, y = arrays
-    expected = np.full(_SIZE, 1 + 2.0 * _CALLS * _SAMPLES)
-    seconds = _time_per_call(lambda: saxpy[_BLOCKS, _THREADS](2.0, x, y))
-    check(fc.asarray(y).numpy(), expected)
+    results = [y]
+    timing = _race(_batch(lambda: saxpy[_BLOCKS, _THREADS](2.0, x, y)), name, lambda: peer(results))
+    for result in results:
+        check(fc.asarray(result).numpy(), np.full(_SIZE, 1 + 2.0 * _CALLS * _SAMPLES))
+    return timing
 
-    def peer() -> tuple[str, float]:
+
+def _beside_cupy(arrays: Any) -> Timing:
+    def peer(results: list[Any]) -> Work:
         cupy = _cupy()
         kernel, (x, y) = cupy.RawKernel(SAXPY % 1, "saxpy"), cupy.ones((2, _SIZE), np.float32)
         a, n, grid, block = np.float32(2), np.int32(_SIZE), (_BLOCKS,), (_THREADS,)
-        seconds = _time_per_call(lambda: kernel(grid, block, (a, x, y, n)))
-        check(y.get(), expected)
-        return "CuPy RawKernel", seconds
+        results.append(y)
+        return _batch(lambda: kernel(grid, block, (a, x, y, n)))
 
-    return fastest(Timing(seconds), {"CuPy": peer})
+    return _launch(arrays, "CuPy RawKernel", peer)
 
 
-def _launch_beside_c() -> Timing:
-    (x, y), launch = _tensors(), native.load("launch").launch
-    floor = _time_per_call(lambda: native.call(launch, _CALLS, _BLOCKS, _THREADS, 2.0, x, y), calls=1)
-    check(y.cpu().numpy(), np.full(_SIZE, 1 + 2.0 * _CALLS * _SAMPLES))
-    return _launch(_arrays())._replace(peer="cuLaunchKernel from C", peer_seconds=floor)
+def _beside_c() -> Timing:
+    def peer(results: list[Any]) -> Work:
+        (x, y), launch = _tensors(), native.load("launch").launch
+        results.append(y)
+        return lambda: native.call(launch, _CALLS, _BLOCKS, _THREADS, 2.0, x, y)
+
+    return _launch(_arrays(), "cuLaunchKernel from C", peer)
 
 
 def _scan(x: Any, y: Any) -> Timing:
-    seconds = _time_per_call(lambda: stdlib.scan(x, out=y))
-    check(fc.asarray(stdlib.scan(x, out=y)).numpy(), np.arange(1, _SIZE + 1))
-
-    def peer() -> tuple[str, float]:
+    def peer() -> Work:
         torch, (source, target) = gpu_torch(), _tensors()
         target = None if y is None else target
-        return "torch.cumsum", _time_per_call(lambda: torch.cumsum(source, 0, out=target))
+        return _batch(lambda: torch.cumsum(source, 0, out=target))
 
-    return fastest(Timing(seconds), {"torch": peer})
+    timing = _race(_batch(lambda: stdlib.scan(x, out=y)), "torch.cumsum", peer)
+    check(fc.asarray(stdlib.scan(x, out=y)).numpy(), np.arange(1, _SIZE + 1))
+    return timing
 
 
 def _map() -> Timing:
-    torch, (x, y) = gpu_torch(), _tensors()
-    seconds = _time_per_call(lambda: stdlib.map(lambda v: -v, x, out=y))
-    check(y, -x)
-    return Timing(seconds, "torch.neg", _time_per_call(lambda: torch.neg(x, out=y)))
+    torch, (x, y), (_, z) = gpu_torch(), _tensors(), _tensors()
+    ours, theirs = _batch(lambda: stdlib.map(lambda v: -v, x, out=y)), _batch(lambda: torch.neg(x, out=z))
+    timing = _race(ours, "torch.neg", lambda: theirs)
+    check(y, z)
+    return timing
 
 
 def _compile(stage: str) -> Timing:
