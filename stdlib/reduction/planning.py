@@ -96,7 +96,7 @@ def _launch(plan: Plan, x: Input, out: Output, how: Accumulation, shape: Shape, 
     grid = ceil_divide(strips, teams), ceil_divide(length // style.depth, share)
     sizes, totals = sizes_for(plan, style.along), tuple_of([how.fold.type] * width)
     shares = share, ceil_divide(grid[1], members)
-    split = plan_split(plan, sizes.polls, shares, strips, *grid, totals) if grid[1] > 1 else None
+    split = plan_split(plan, sizes, shares, strips, *grid, totals) if grid[1] > 1 else None
     task = Task(x, init, out, how.fold, counts, extents(folded), width)
     # A larger accumulator needs its registers more than the multiprocessor needs a full wave.
     resident = min(sizes.threads_per_sm // style.threads, 16) if totals.size <= VECTOR_BYTES else 0

@@ -23,6 +23,7 @@ from forgec.intrinsics import (
 from forgec.runtime.views import contiguous_strides
 from forgec.stdlib import block, tagged
 from forgec.stdlib.primitive import Plan
+from forgec.stdlib.tuning import ReduceSizes
 from forgec.types.composites import Type
 from forgec.types.dtypes import to_dtype
 
@@ -80,11 +81,19 @@ class Counted(NamedTuple):
 
 
 def plan_split(
-    plan: Plan, polls: bool, shares: tuple[int, int], strips: int, groups: int, blocks: int, type_: Type
+    plan: Plan,
+    sizes: ReduceSizes,
+    shares: tuple[int, int],
+    strips: int,
+    groups: int,
+    blocks: int,
+    type_: Type,
 ) -> Polled | Counted:
-    if polls and plan.target.forward_progress:
-        words = plan.scratch("reduce words", strips * blocks * tagged.word_count(type_), np.uint64)
-        return Polled(*shares, words)
-    totals = plan.scratch("reduce totals", strips * blocks, to_dtype(type_))
+    # A shorter array may have more blocks, up to a wave of the smallest. With room for those, scratch is
+    # as large after the longest call as it will ever be.
+    room = max(strips * blocks, plan.sm_count * sizes.threads_per_sm // sizes.least_threads)
+    if sizes.polls and plan.target.forward_progress:
+        return Polled(*shares, plan.scratch("reduce words", room * tagged.word_count(type_), np.uint64))
+    totals = plan.scratch("reduce totals", room, to_dtype(type_))
     totals = totals.window((blocks, strips), contiguous_strides((blocks, strips), type_.size))
     return Counted(*shares, totals, plan.scratch("reduce arrivals", groups, np.uint32))

@@ -136,15 +136,22 @@ class Chains(NamedTuple):
             atomic_cas(self.words, at, word, tagged.NO_TAG)
 
 
-def plan_chains(plan: Plan, count: int | None, tiles: int, type_: Type) -> Sequence[Chains | Trees]:
-    """One for each launch."""
+def plan_chains(
+    plan: Plan, count: int | None, tiles: int, type_: Type, spare: int = 0
+) -> Sequence[Chains | Trees]:
+    """One for each launch. Scratch memory gets room for at least `spare` tiles."""
     if not plan.target.forward_progress:
         return plan_trees(plan, count or 1, tiles, type_)
     tile_words, group_words = (
         round_up(tagged.word_count(type_), least) for least in (_TILE_WORDS, _GROUP_WORDS)
     )
-    # A single tile has nobody to talk to.
-    size = 0 if tiles == 1 else tiles * tile_words + (tiles - 1) // plan.target.warp_size * group_words
-    words = plan.scratch("scan words", (count or 1) * size, np.uint64)
+
+    def words_for(tiles: int) -> int:
+        # A single tile has nobody to talk to.
+        return 0 if tiles <= 1 else tiles * tile_words + (tiles - 1) // plan.target.warp_size * group_words
+
+    size = words_for(tiles)
+    room = max((count or 1) * size, words_for(spare))
+    words = plan.scratch("scan words", room, np.uint64)
     counters = plan.scratch("scan counters", 2, np.uint64)
     return [Chains(words, counters, count, tiles, size, tile_words, group_words)]

@@ -20,6 +20,8 @@ from forgec.types.scalars import BOOL
 
 # Room for this many accumulators is left for a block's own use.
 _SPARE_SLOTS = 80
+# With fewer full tiles than this, a scan takes small ones.
+_TILES_PER_SM = 2
 
 
 class Tiling(NamedTuple):
@@ -65,13 +67,16 @@ def launch_scan(plan: Plan, tiling: Tiling, fold: Any, rows: Any, exclusive: boo
     is_one_row = isinstance(rows, EvenRows) and rows.length is None
     span = fold.type if is_one_row else tuple_of([fold.type, BOOL])
     x, out, shape, size, lot, chunk = tiling
-    for chains in plan_chains(plan, None, tiling.tiles, span):
+    # A shorter array may have more tiles, since they are smaller.
+    sizes = plan.table.scan
+    spare = min(tiling.tiles, _TILES_PER_SM * plan.sm_count) * sizes.thread_bytes // sizes.small_thread_bytes
+    for chains in plan_chains(plan, None, tiling.tiles, span, spare):
         tiling.launch(plan, scan_tiles, x, out, fold, rows, shape, size, chains, lot, chunk, exclusive)
 
 
 def _items(plan: Plan, size: int, element_bytes: int) -> int:
     """How many elements of a tile a thread takes. Wide ones need large tiles, since they look back slowly."""
     sizes = plan.table.scan
-    is_small = size * element_bytes < 2 * plan.sm_count * sizes.threads * sizes.thread_bytes
+    is_small = size * element_bytes < _TILES_PER_SM * plan.sm_count * sizes.threads * sizes.thread_bytes
     usual = (sizes.small_thread_bytes if is_small else sizes.thread_bytes) // element_bytes
     return floor_power_of_two(max(usual, min(sizes.least_items, 2 * sizes.thread_bytes // element_bytes)))

@@ -42,14 +42,10 @@ def test_ten_thousand_calls_on_a_busy_card():
             stdlib.reduce((running, expected[:n]), map=np.not_equal, init=count, out=count)
             stdlib.reduce(x[:n], out=totals[number % 4][number])
 
-    def used_beside_scratch():
-        """A shorter array may be cut into more pieces, so scratch can still grow."""
-        return device.used_bytes() - sum(stream.scratch_bytes for stream in streams)
-
     for number in range(4):
         call(number, len(x))
     fc.synchronize()
-    used = used_beside_scratch()
+    used = device.used_bytes()
     for number, n in enumerate(lengths):
         if number % 100 == 0:
             occupy[3 * device.sm_count // 2, 1024, hog](10**8)
@@ -57,7 +53,7 @@ def test_ten_thousand_calls_on_a_busy_card():
     fc.synchronize()
     assert [count.item() for count in wrong] == [0] * 4
     assert (sum(each.numpy() for each in totals) == data.cumsum()[np.array(lengths) - 1]).all()
-    assert used_beside_scratch() <= used
+    assert device.used_bytes() <= used
     assert max(stream.scratch_bytes for stream in streams) < x.nbytes / 100
 
 

@@ -11,6 +11,7 @@ from folding import H100, Matrix, around, close, extend, like, matrices, running
 import forgec as fc
 from forgec import stdlib
 from forgec.stdlib import tuning
+from forgec.stdlib.primitive import Plan
 
 RNG = np.random.default_rng(2)
 LENGTHS = around(1, 2, 4, 32, 64, 128, 256, 512, 1024, 2048, 4096, 16384, 70_000)
@@ -151,3 +152,21 @@ def test_the_bits_depend_on_neither_run_nor_address(sizes):
 def test_a_long_float32_sum_keeps_six_digits(device, n):
     for x in (RNG.random(n, np.float32), np.full(n, 0.1, np.float32)):
         assert stdlib.reduce(fc.to_device(x)).item() == pytest.approx(x.sum(dtype=np.float64), rel=1e-6)
+
+
+@pytest.mark.parametrize("primitive", [stdlib.reduce, stdlib.scan])
+def test_a_shorter_array_needs_no_more_scratch(primitive, monkeypatch):
+    needs, scratch = [], Plan.scratch
+
+    def note(plan, name, count, dtype):
+        needs[-1] += count * np.dtype(dtype).itemsize
+        return scratch(plan, name, count, dtype)
+
+    monkeypatch.setattr(Plan, "scratch", note)
+    monkeypatch.setattr(Plan, "run", lambda plan: None)
+    x = np.empty(2**23, np.int64)
+    with tuning.use(H100):
+        for length in np.geomspace(2**16, len(x), 30).astype(int):
+            needs.append(0)
+            primitive(x[:length])
+    assert needs == sorted(needs)
