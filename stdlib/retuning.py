@@ -26,11 +26,11 @@ from forgec.stdlib.scanning.planning import scan
 from forgec.stdlib.sorting.planning import sort
 from forgec.stdlib.timing import benchmark
 
-# A smaller gain could be noise.
-_LEAST_GAIN = 0.01
+# A smaller gain or loss could be noise.
+_NOISE = 0.01
 _MOST_PASSES = 3
 
-# `new(1, 8)` makes a matrix with the longest side, and an eighth of it.
+# `new(1, 8)` makes a matrix whose sides are the given one, and an eighth of it.
 Maker = Callable[..., Array]
 Workload = Callable[..., Any]  # it takes `out`
 
@@ -38,6 +38,10 @@ Workload = Callable[..., Any]  # it takes `out`
 class Section(NamedTuple):
     choices: dict[str, tuple[int, ...]]  # for each size, in order
     workloads: Callable[[Maker], list[Workload]]
+
+
+# The shapes of matrices that are all as large, from a few long rows to many short ones.
+_WIDE_TO_TALL = [(share, 1 / share) for share in (1024, 32, 1, 1 / 32, 1 / 1024)]
 
 
 def _powers(least: int, most: int) -> tuple[int, ...]:
@@ -96,15 +100,19 @@ SECTIONS = {
     "reduce_along": Section(
         _REDUCE,
         lambda new: (
-            _calls(reduce, (new(1, 1),), (new(8, 8),))
-            + _calls(matvec, *((new(1, n), new(n)) for n in (1, 32)))
+            _calls(reduce, *((new(n, n),) for n in (1 / 2, 2, 8)))
+            + _calls(matvec, *((new(m, n), new(n)) for m, n in _WIDE_TO_TALL))
         ),
     ),
     "reduce_across": Section(
-        _REDUCE, lambda new: _calls(vecmat, *((new(m), new(m, n)) for m, n in ((1, 1), (1, 32), (32, 1))))
+        _REDUCE, lambda new: _calls(vecmat, *((new(m), new(m, n)) for m, n in _WIDE_TO_TALL))
     ),
     "scan": Section(
-        _SCAN, lambda new: _calls(scan, (new(1, 1),), (new(8, 8),)) + _calls(scan, (new(1, 8),), axis=0)
+        _SCAN,
+        lambda new: (
+            _calls(scan, *((new(n, n),) for n in (1, 2, 8)))
+            + _calls(scan, *((new(*shape),) for shape in _WIDE_TO_TALL[2:]), axis=0)
+        ),
     ),
     "counting": Section(
         {"threads": _powers(128, 1024), "blocks_per_sm": _powers(1, 8)},
@@ -132,8 +140,8 @@ def retune(
     outs = [empty(result.shape, result.dtype, device=device) for result in expected]
 
     @functools.cache
-    def measure(candidate: tuning.Table) -> float:
-        """Infinite if the sizes do not fit the device, or give other results."""
+    def measure(candidate: tuning.Table) -> list[float] | None:
+        """Each workload's time. None if the sizes do not fit the device, or give other results."""
         times = []
         with tuning.use(candidate):
             for work, out in zip(workloads, outs, strict=True):
@@ -141,31 +149,41 @@ def retune(
                 try:
                     timing = benchmark(functools.partial(work, out=out), samples=5, graph=True, device=device)
                 except (CompileError, ValueError):
-                    return math.inf
+                    return None
                 times.append(timing.median)
         with tuning.use(table):
             differ = any(
                 reduce(pair, operator.or_, map=operator.ne) for pair in zip(outs, expected, strict=True)
             )
-        return math.inf if differ else statistics.geometric_mean(times)
+        return None if differ else times
 
     changes: dict[str, int] = {}
     best = measure(table)
-    report(f"{name}: {best * 1e6:,.1f} µs to begin with")
+    if best is None:
+        raise ValueError(f"the sizes of {name} do not suit {device}: run `forgec tune --reset {name}`")
+    report(f"{name}: {_summary(best)} to begin with")
     for _ in range(_MOST_PASSES):
         before = best
         for field, choices in section.choices.items():
             path = f"{name}.{field}"
             for value in _neighbours(operator.attrgetter(path)(tuning.changed(table, changes)), choices):
-                seconds = measure(tuning.changed(table, changes | {path: value}))
-                is_kept = seconds < best * (1 - _LEAST_GAIN)
-                outcome = "does not suit" if seconds == math.inf else f"{seconds * 1e6:,.1f} µs"
-                report(f"  {field}={value}: {outcome}{', kept' if is_kept else ''}")
-                if is_kept:
-                    best, changes[path] = seconds, value
-        if best == before:
+                times = measure(tuning.changed(table, changes | {path: value}))
+                if times is not None and _is_better(times, best):
+                    best, changes[path] = times, value
+                report(f"  {field}={value}: {_summary(times)}{', kept' if times is best else ''}")
+        if best is before:
             break
     return changes
+
+
+def _is_better(times: list[float], best: list[float]) -> bool:
+    """Faster on the whole, and slower at nothing."""
+    ratios = list(map(operator.truediv, times, best))
+    return statistics.geometric_mean(ratios) < 1 - _NOISE and max(ratios) < 1 + _NOISE
+
+
+def _summary(times: list[float] | None) -> str:
+    return "does not suit" if times is None else " ".join(f"{time * 1e6:,.1f}" for time in times) + " µs"
 
 
 def _neighbours(value: int, choices: tuple[int, ...]) -> list[int]:
@@ -189,6 +207,6 @@ def _small_float(index: int) -> np.float32:
     return np.float32(_hash(index) >> 29) * 2 - 7
 
 
-def _sample(device: Device, side: int, *shares: int, values: Any = _small_float) -> Array:
-    shape = tuple(side // share for share in shares)
+def _sample(device: Device, side: int, *shares: float, values: Any = _small_float) -> Array:
+    shape = tuple(max(int(side / share), 1) for share in shares)
     return cast(Array, map_elements(values, arange(math.prod(shape), device=device))).reshape(shape)

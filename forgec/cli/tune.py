@@ -17,7 +17,7 @@ _LEAST_SIDE = 128
 
 def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(retuning.SECTIONS)}; by default, all")
-    parser.add_argument("--side", type=int, help=f"of the largest matrix; {_GPU_SIDE} on a GPU")
+    parser.add_argument("--side", type=int, help=f"of a typical matrix; {_GPU_SIDE} on a GPU")
     parser.add_argument("--reset", action="store_true", help="go back to the shipped sizes")
 
 

@@ -184,7 +184,17 @@ def test_each_section_starts_among_its_choices_and_has_exact_workloads(device, n
         assert eval(f"H100.{name}.{field}", vars(tuning)) in choices
     monkeypatch.setitem(retuning.SECTIONS, name, section._replace(choices={}))
     retuning.retune(device, tuning.shipped(device.target.name), name, 128, lines.append)
-    assert "inf" not in lines[0]
+    assert lines[0].endswith("µs to begin with")
+
+
+def test_a_change_that_slows_one_workload_is_not_kept(device, monkeypatch):
+    def favour_small_blocks_unless_transposed(work, **options):
+        work()
+        threads, (x,) = tuning.CHOSEN.get().map.threads, work.args
+        return SimpleNamespace(median=threads if x.strides[0] > x.strides[1] else 1 / threads)
+
+    monkeypatch.setattr(retuning, "benchmark", favour_small_blocks_unless_transposed)
+    assert retuning.retune(device, tuning.shipped(device.target.name), "map", 128, print) == {}
 
 
 def test_an_unknown_section(capsys):
