@@ -135,12 +135,15 @@ class _Divide(NamedTuple):
 
 
 class _Moments(NamedTuple):
-    """From an element to a count, a mean and a sum of squared deviations."""
+    """From an element to a count, a mean and a sum of squared deviations, all of the values' halves.
+
+    No two halves are so far apart that their difference overflows, which would end in NaN.
+    """
 
     type: Any
 
     def __call__(self, element: Any, origin: Any) -> Any:
-        value = self.type(element) - self.type(origin)
+        value = 0.5 * self.type(element) - 0.5 * self.type(origin)
         spread = _square(value - value)  # NaN for an infinity
         return typeof(spread)(1), value, spread
 
@@ -149,7 +152,7 @@ class _Variance(NamedTuple):
     freedom: Any
 
     def __call__(self, moments: Any) -> Any:
-        return moments[2] / self.freedom
+        return moments[2] / self.freedom * 4
 
 
 def _merge_moments(a: Any, b: Any) -> Any:

@@ -51,5 +51,11 @@ def test_a_large_mean_does_not_swamp_the_variance(device):
     close(stdlib.var(fc.to_device(x), ddof=1, keepdims=True), np.float32([x.astype(float).var(ddof=1)]))
 
 
+def test_a_variance_that_overflows_is_infinite(sizes):
+    x = np.zeros((4, 3000), np.float32)
+    x[0, :2], x[1, :3], x[2, ::2], x[3, -2:] = (3e38, -3e38), (0, 3e38, -3e38), 1e30, (3e38, -3e38)
+    same(stdlib.var(fc.to_device(x), axis=1), np.full(4, np.inf, np.float32))
+
+
 def test_a_mean_of_short_floats_does_not_overflow(device):
     same(stdlib.mean(fc.full(70_000, 3, np.float16)), np.float16(3))
