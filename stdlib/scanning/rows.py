@@ -51,36 +51,41 @@ class Segments(NamedTuple):
         return self._cursor(self._starts_up_to(position - 1, 0, len(self.offsets)), position, reach)
 
     def after(self, cursor: Any, position: int, reach: int) -> Any:
-        """Gallops, so that a long run of empty segments costs little."""
-        element, low, stride = position + int(cursor[1]), cursor[0] + 2, 1
-        while low + stride <= len(self.offsets) and self._start(low + stride - 1) <= element:
-            low, stride = low + stride, 2 * stride
-        high = min(low + stride - 1, len(self.offsets))
-        return self._cursor(self._starts_up_to(element, low, high), position, reach)
+        return self._cursor(self._gallop(position + int(cursor[1]), cursor[0] + 2), position, reach)
+
+    def row_of(self, element: int, at_least: int = -1) -> int:
+        return self._gallop(element, at_least + 1) - 1
 
     def seed(self, row: int, type_: Any) -> Partial:
-        if self.init is None or not self._is_real(row):
+        if self.init is None or not self.is_real(row):
             return Partial(zero_of(type_), False)
         return Partial(type_(self.init.load((row,), (1,))[0]), True)
 
     def close(self, row: int, total: Any) -> None:
-        if self.totals is not None and self._is_real(row):
+        if self.totals is not None and self.is_real(row):
             self.totals.store((row,), (1,), (total,))
 
-    def _is_real(self, row: int) -> bool:
+    def is_real(self, row: int) -> bool:
         return 0 <= row < len(self.offsets) - 1
 
-    def _start(self, row: int) -> int:
+    def start(self, row: int) -> int:
         assume(row >= 0)
         return int(self.offsets[row])
+
+    def _gallop(self, element: int, low: int) -> int:
+        """`_starts_up_to` in growing steps, so that a long run of empty segments costs little."""
+        stride = 1
+        while low + stride <= len(self.offsets) and self.start(low + stride - 1) <= element:
+            low, stride = low + stride, 2 * stride
+        return self._starts_up_to(element, low, min(low + stride - 1, len(self.offsets)))
 
     def _starts_up_to(self, element: int, low: int, high: int) -> int:
         """How many offsets do not pass an element, given that the answer is from `low` to `high`."""
         while low < high:
             middle = (low + high) // 2
-            low, high = (middle + 1, high) if self._start(middle) <= element else (low, middle)
+            low, high = (middle + 1, high) if self.start(middle) <= element else (low, middle)
         return low
 
     def _cursor(self, starts: int, position: int, reach: int) -> Any:
-        end = self._start(starts) - position if starts < len(self.offsets) else reach
+        end = self.start(starts) - position if starts < len(self.offsets) else reach
         return starts - 1, np.int32(min(max(end, 0), reach))

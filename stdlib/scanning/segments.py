@@ -1,4 +1,4 @@
-"""`reduce` and `scan` with `segments=`. Both are a tiled scan, so uneven segments make even work."""
+"""`reduce` and `scan` with `segments=`. Work is shared out by elements, so uneven segments make even work."""
 
 from __future__ import annotations
 
@@ -13,16 +13,14 @@ from forgec.stdlib import arguments, layout
 from forgec.stdlib.accumulators import Accumulation
 from forgec.stdlib.associativity import plan_check
 from forgec.stdlib.elementwise import deliver, plan_map
-from forgec.stdlib.folds import Task
 from forgec.stdlib.operands import Input, Output, Uniform, alone
 from forgec.stdlib.operators import identity
 from forgec.stdlib.placement import Space, ceil_divide, replace_views, views_of
 from forgec.stdlib.primitive import Plan
 from forgec.stdlib.results import Results
 from forgec.stdlib.scanning.rows import Segments
-from forgec.stdlib.scanning.strips import follow
+from forgec.stdlib.scanning.stretches import launch_stretches
 from forgec.stdlib.scanning.tiling import launch_scan, plan_tiling
-from forgec.types.composites import Const
 
 _THREADS = 256
 
@@ -48,19 +46,6 @@ def check_offsets(segments: Segments, length: int, empty: Input | None, type_: A
                 f"segment {row} is empty, which needs `init`: the operator has no known identity"
             )
         segments.close(row, type_(empty.load((row,), (1,))[0]))
-
-
-@kernel
-def follow_segments(
-    task: Task, offsets: Any, depth: Const[int], scans: Const[bool], exclusive: Const[bool]
-) -> None:
-    """A thread for each segment."""
-    row, (length,) = global_idx(), task.folded
-    if row < len(offsets) - 1:
-        strip, start, end = task.strip(row), max(int(offsets[row]), 0), min(int(offsets[row + 1]), length)
-        total = follow(strip, start, end, depth, exclusive, writes=scans)
-        if not scans and start < end:
-            strip.write(0, (total.value,))
 
 
 def plan_segments(
@@ -116,7 +101,7 @@ def plan_segments(
         if tiling := plan_tiling(plan, x, sinks, shape, (0,), how.fold.type.size):
             launch_scan(plan, tiling, how.fold, segments, exclusive)
         else:
-            _launch_serially(plan, x, output, how.fold, init, offsets, shape[0], scans, exclusive)
+            launch_stretches(plan, x, output, how.fold, init, offsets, shape[0], scans, exclusive)
     return deliver(plan, results)
 
 
@@ -134,24 +119,3 @@ def _mirrored(plan: Plan, offsets: View, length: int) -> View:
 
 def _distance(length: int, offset: Any) -> int:
     return length - int(offset)
-
-
-def _launch_serially(
-    plan: Plan,
-    x: Input,
-    out: Output,
-    fold: Any,
-    init: Input | None,
-    offsets: View,
-    length: int,
-    scans: bool,
-    exclusive: bool,
-) -> None:
-    def by_segment(operand: Any) -> Any:
-        return replace_views(operand, lambda view: layout.expand(view, [1]))
-
-    count, threads = offsets.shape[0] - 1, plan.table.scan.serial_threads
-    space = Space((count, length), x, by_segment(init), out if scans else by_segment(out))
-    x, init, out = space.place(space.axes, (1, 1))
-    args = Task(x, init, out, fold, (count,), (length,), 1), offsets, 4, scans, exclusive
-    plan.launch(follow_segments, ceil_divide(count, threads), threads, *args, max_threads=threads)

@@ -34,12 +34,20 @@ _RUN = 256
 def scan_serially(task: Task, strips: int, length: int, depth: Const[int], exclusive: Const[bool]) -> None:
     """Each thread scans a strip from end to end."""
     if global_idx() < strips:
-        follow(task.strip(global_idx()), 0, length, depth, exclusive)
+        strip = task.strip(global_idx())
+        follow(strip, strip.seed(), 0, length, depth, exclusive)
 
 
-def follow(strip: Strip, start: int, end: int, depth: int, exclusive: bool, writes: bool = True) -> Partial:
-    """Scans some positions, and gives their total with the seed."""
-    carry = strip.seed()
+def follow(
+    strip: Strip,
+    carry: Partial,
+    start: int,
+    end: int,
+    depth: int,
+    exclusive: bool = False,
+    writes: bool = True,
+) -> Partial:
+    """Scans some positions, and gives their total with `carry`, which comes before them."""
 
     def scan(position: int, depth: int, run: Partial) -> Any:
         prefixes = _prefixes(strip, position, depth)

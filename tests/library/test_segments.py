@@ -56,6 +56,16 @@ def test_order_and_each_segments_init(sizes, reverse):
         )
 
 
+def test_every_way_for_a_segment_to_meet_a_boundary(device):
+    """On the CPU, 1,024 elements are shared out in runs of 256."""
+    edges, x = [0, 1, 255, 256, 257, 512, 1023, 1024], fc.to_device(ones := np.ones(1024, np.int32))
+    for inner in itertools.combinations_with_replacement(edges, 3):
+        offsets = np.int32([0, *inner, 1024])
+        same(stdlib.reduce(x, segments=fc.to_device(offsets[1:-1])), np.diff(offsets[1:-1]))
+        expected = np.concatenate([part.cumsum(dtype=np.int32) for part in np.split(ones, inner)])
+        same(stdlib.scan(x, segments=fc.to_device(offsets)), expected)
+
+
 @pytest.mark.parametrize("checked", [False, True])
 def test_a_reduction_may_leave_the_ends_out(sizes, checked):
     offsets, starts = np.array([700, 701, 1500, 1503]), stdlib.indices(3000)
