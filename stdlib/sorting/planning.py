@@ -12,6 +12,7 @@ import numpy as np
 
 from forgec.runtime.views import Shape, View
 from forgec.stdlib import arguments, inference, layout
+from forgec.stdlib.array import Array
 from forgec.stdlib.counting import plan_counts
 from forgec.stdlib.elementwise import plan_fill, plan_map
 from forgec.stdlib.operands import Input, Output, alone, line, together
@@ -30,6 +31,8 @@ Targets = Sequence[View | None]
 # Beyond this many, the counts no longer leave two bits of a 32-bit word free.
 _NARROW_LENGTH = 2**30
 _STATIC_BYTES = 4 * 1024
+# Saving this much memory is not worth more launches.
+_TRIFLING_BYTES = 64 * 1024
 
 
 @Primitive
@@ -77,7 +80,7 @@ def _sort(
     ]
     if 0 not in shape:
         rows, targets = (
-            [None if each is None else _as_rows(plan, each, axis, axes) for each in part]
+            [None if each is None else _as_rows(each, axis, axes) for each in part]
             for part in (sources, results)
         )
         _launch(plan, cast(list[View], rows), targets, Order(make, count, bool(descending)), words)
@@ -90,19 +93,25 @@ def _grouped_as(operand: Any, results: Targets) -> Any:
     return tuple(results) if type(operand) is tuple else results[0]
 
 
-def _as_rows(plan: Plan, view: View, axis: Any, axes: Shape) -> View:
-    """With the sorted axis last."""
+def _as_rows(view: View, axis: Any, axes: Shape) -> View:
+    """With the sorted axis last. An array that only a copy can flatten stays as it is, for `_flattened`."""
     if axis is not None:
         return layout.transpose(view, [*(at for at in range(len(view.shape)) if at not in axes), *axes])
     flat = layout.reshape(view, (math.prod(view.shape),))
-    if flat is None:
-        flat = plan.temporary(view.shape, view.dtype)
-        plan_map(plan, Input((view,), alone), Output((flat,), alone, False), view.shape, incidental=True)
-    return flat.window((math.prod(view.shape),), flat.strides[-1:])
+    return view if flat is None else flat
+
+
+def _flattened(plan: Plan, view: View, shape: Shape, spare: View | None = None) -> View:
+    if view.shape == shape:
+        return view
+    flat = plan.temporary(shape, view.dtype) if spare is None else spare
+    copy = Output((layout.reshape(flat, view.shape),), alone, False)
+    plan_map(plan, Input((view,), alone), copy, view.shape, incidental=True)
+    return flat
 
 
 def _launch(plan: Plan, sources: list[View], targets: Targets, order: Order, words: list[int]) -> None:
-    *rows, length = sources[0].shape
+    *rows, length = shape = cast(View, targets[-1]).shape
     sizes, bits = plan.table.sort, (length - 1).bit_length()
     fits_a_word = sum(words) + UINT16.size <= UINT64.size
     ticket = UINT64 if fits_a_word else tuple_of([*(sized("u", size) for size in words), UINT16])
@@ -111,7 +120,8 @@ def _launch(plan: Plan, sources: list[View], targets: Targets, order: Order, wor
     while spaced(most_seats) * ticket.size > plan.target.limits.shared_bytes:
         most_seats //= 2
     if max(length, hand) > most_seats:
-        return _launch_radix(plan, sources, targets, order, words)
+        return _launch_radix(plan, sources, targets, shape, order, words)
+    sources = [_flattened(plan, source, shape) for source in sources]
     seats, count = max(1 << bits, hand, min(sizes.network_seats, most_seats)), math.prod(rows)
     plan.launch(
         sort_short_rows,
@@ -123,41 +133,71 @@ def _launch(plan: Plan, sources: list[View], targets: Targets, order: Order, wor
     )
 
 
-def _launch_radix(plan: Plan, sources: list[View], targets: Targets, order: Order, words: list[int]) -> None:
-    shape, passes = (
-        sources[0].shape,
-        [(at, 8 * n) for at, size in enumerate(words) for n in range(size)[::-1]][::-1],
-    )
-    rows, tile = math.prod(shape[:-1]), _tile(plan, sources, order)
-    tiles = 0 if tile is None else ceil_divide(shape[-1], tile.threads * tile.items)
-    word = np.dtype(np.uint32 if shape[-1] < _NARROW_LENGTH else np.uint64)
-    table = plan.temporary((rows * (len(passes) + tiles), radix.DIGITS), word)
+def _launch_radix(
+    plan: Plan, sources: list[View], targets: Targets, shape: Shape, order: Order, words: list[int]
+) -> None:
+    passes = [radix.Digit(order, at, 8 * n) for at, size in enumerate(words) for n in range(size)[::-1]][::-1]
+    tile, word = _tile(plan, sources, order), np.dtype(np.uint32 if shape[-1] < _NARROW_LENGTH else np.uint64)
+    lines = len(passes) + _tiles(tile, shape[-1])
+    columns = list(zip(sources, targets, strict=True))
+    copy_bytes = shape[-1] * sum(source.dtype.itemsize * (1 + (target is None)) for source, target in columns)
+    batch = _batch(shape, copy_bytes, lines * radix.DIGITS * word.itemsize)
+    table = plan.temporary((math.prod(batch[:-1]) * lines, radix.DIGITS), word)
+    # Passes go back and forth between two arrays for each column, of which one is its result, if it has one.
+    others = [plan.temporary(batch, source.dtype) if len(passes) > 1 else None for source in sources]
+    owns = [plan.temporary(batch, s.dtype) if t is None and len(passes) > 2 else None for s, t in columns]
+    first_free = others if len(passes) % 2 else _either(targets, owns)
+    sources = [_flattened(plan, view, shape, spare) for view, spare in zip(sources, first_free, strict=True)]
+    for corner in itertools.product(*(range(0, n, step) for n, step in zip(shape, batch, strict=True))):
+        part = tuple(slice(at, min(at + step, n)) for at, step, n in zip(corner, batch, shape, strict=True))
+        start = tuple(slice(each.stop - each.start) for each in part)
+        results = _parts(targets, part)
+        turns = itertools.cycle((_parts(others, start), _either(results, _parts(owns, start))))
+        sinks = [results, *itertools.islice(turns, len(passes) - 1)][::-1]
+        _launch_passes(plan, [_parts(sources, part), *sinks], passes, table, tile)
+
+
+def _batch(shape: Shape, copy_bytes: int, count_bytes: int) -> Shape:
+    """The rows to sort at once, so that their copies and counts take little more than copies of all would.
+
+    The sizes are those for one row.
+    """
+    batch, copies = list(shape[:-1]), math.prod(shape[:-1]) * copy_bytes
+    allowed = copies + max(copies // 10, _TRIFLING_BYTES)
+    while math.prod(batch) > max(allowed // (copy_bytes + count_bytes), 1):
+        batch[batch.index(max(batch))] = ceil_divide(max(batch), 2)
+    return (*batch, shape[-1])
+
+
+def _parts(views: Targets, key: tuple[slice, ...]) -> Targets:
+    return [None if view is None else layout.index(view, key) for view in views]
+
+
+def _either(firsts: Targets, seconds: Targets) -> Targets:
+    return [second if first is None else first for first, second in zip(firsts, seconds, strict=True)]
+
+
+def _launch_passes(
+    plan: Plan, stops: list[Any], passes: list[radix.Digit], table: Array, tile: radix.Layout | None
+) -> None:
+    """Each pass moves the columns from one of `stops` to the next."""
+    shape, order = stops[0][0].shape, passes[0].order
+    rows, tiles = math.prod(shape[:-1]), _tiles(tile, shape[-1])
     counts, ledger = table[: rows * len(passes)].reshape(rows, -1), table[rows * len(passes) :]
     plan_fill(plan, table, 0)
-    plan_counts(
-        plan,
-        Input(tuple(sources[: order.columns]), radix.Digits(order)),
-        shape,
-        len(shape) - 1,
-        counts,
-        incidental=True,
-    )
-    # Passes go back and forth, and the last one ends in the results.
-    others = [plan.temporary(shape, source.dtype) if len(passes) > 1 else None for source in sources]
-    mains = [
-        plan.temporary(shape, s.dtype) if t is None and len(passes) > 2 else t
-        for s, t in zip(sources, targets, strict=True)
-    ]
-    for number, (at, shift) in enumerate(passes):
-        left = len(passes) - 1 - number
-        sinks: Any = others if left % 2 else mains if left else targets
+    keys = Input(tuple(stops[0][: order.columns]), radix.Digits(order))
+    plan_counts(plan, keys, shape, len(shape) - 1, counts, incidental=True)
+    for number, digit in enumerate(passes):
         share = counts[:, number * radix.DIGITS : (number + 1) * radix.DIGITS]
-        args = _columns(sources, sinks), radix.Digit(order, at, shift), share
+        args = _columns(stops[number], stops[number + 1]), digit, share
         if tile is None:
             plan.launch(radix.sweep_serially, rows, 1, *args, max_threads=1)
         else:
             _launch_sweep(plan, (*args, radix.Ledger(ledger, tiles, 2 * number % 4), tile), rows * tiles)
-        sources = sinks
+
+
+def _tiles(tile: radix.Layout | None, length: int) -> int:
+    return 0 if tile is None else ceil_divide(length, tile.threads * tile.items)
 
 
 def _launch_sweep(plan: Plan, args: tuple[Any, ...], blocks: int) -> None:

@@ -71,6 +71,29 @@ def test_any_axis_of_a_view(sizes, axis):
     same(stdlib.argsort(like(x), axis=axis), stable(x, axis))
 
 
+@pytest.mark.parametrize("table", [tuning.CPU, H100], ids=["serial", "tiled"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex128])
+def test_scratch_is_a_copy_and_a_tenth(table, dtype):
+    for shape, axis in [((900, 513), 1), ((200, 4097), 1), ((4097, 7, 3, 5), 0), ((900, 999), None)]:
+        x = np.empty(shape[::-1], dtype).T
+        for primitive, copies in [(stdlib.sort, x.nbytes), (stdlib.argsort, 2 * x.nbytes + 8 * x.size)]:
+            with tuning.use(table):
+                plan, result = primitive._plan((x,), {"axis": axis}, "default", compiling=False)
+            scratch = [each.original for each in plan.allocations if each.view is not result]
+            assert sum(each.nbytes for each in scratch) <= 1.1 * copies
+
+
+def test_rows_that_are_sorted_a_few_at_a_time(sizes):
+    x = RNG.integers(0, 2**32, (7, 5, 515), np.uint32)
+    same(stdlib.argsort(fc.to_device(x)), stable(x))
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, pytest.param("u1,u2", marks=pytest.mark.full)])
+def test_a_flattened_copy_shares_the_passes_arrays(device, dtype):
+    x = RNG.integers(0, 256, (70, 70 * np.dtype(dtype).itemsize), np.uint8).view(dtype).T
+    same(stdlib.sort(like(x), axis=None), np.sort(x, axis=None))
+
+
 def test_a_key_may_be_a_tuple_and_values_structs(sizes):
     x, values = RNG.integers(0, 200, 4500, np.uint8), matrices(4500)
     order = np.lexsort((x // 50, -(x % 3).astype(int)))
