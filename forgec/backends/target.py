@@ -79,6 +79,10 @@ class Target:
             self.processor, self.features, opt=3, reloc="pic", codemodel="default"
         )
 
+    def prepared(self, program: Program, options: Options) -> Program:
+        """The program with whatever this machine has to add to it."""
+        return program
+
     def write(self, program: Program, options: Options, overlapping: bool) -> str:
         return self.writer(program, options, overlapping).module()
 
@@ -131,7 +135,8 @@ class Compiled:
     """One kernel, compiled for one set of argument types and one target."""
 
     def __init__(self, program: Program, target: Target, options: Options, overlapping: bool) -> None:
-        self._program = program
+        with limits.deep_recursion():
+            self._program = program = target.prepared(program, options)
         self._target = target
         self._shared_bytes = analysis.allocated_bytes(program, Space.SHARED)
         self._check_size()

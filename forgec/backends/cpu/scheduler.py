@@ -19,7 +19,7 @@ PAYLOAD = 4
 RECEIVED = OFFERED + PAYLOAD
 THREAD_WORDS = RECEIVED + PAYLOAD
 # A thread's states. One that suspends without setting its state has finished.
-FINISHED, READY, AT_BARRIER, SPINNING, EXCHANGING, AT_WARP_BARRIER, CONVERGING = range(7)
+FINISHED, READY, AT_BARRIER, SPINNING, PAUSED, EXCHANGING, AT_WARP_BARRIER, CONVERGING = range(8)
 MOST_THREADS = 1024
 # Where the table starts and ends among a worker's words.
 TABLE = workers.WORKER_WORDS
@@ -56,7 +56,7 @@ def lowest(mask: int) -> int:
 
 def _run_warp(lanes: Any, meet: Any) -> bool:
     """Runs the lanes that are ready, then releases each group whose members have all arrived or finished."""
-    alive = waiting = converging = 0
+    alive = waiting = converging = paused = 0
     for number, lane in enumerate(lanes):
         if lane[STATE] == READY:
             lane[STATE] = FINISHED
@@ -64,6 +64,7 @@ def _run_warp(lanes: Any, meet: Any) -> bool:
         alive |= (lane[STATE] != FINISHED) << number
         waiting |= (lane[STATE] >= EXCHANGING) << number
         converging |= (lane[STATE] == CONVERGING) << number
+        paused |= lane[STATE] == PAUSED
     waiting &= ~converging
     released = False
     while waiting:
@@ -74,6 +75,9 @@ def _run_warp(lanes: Any, meet: Any) -> bool:
             meet(group)
             _release(lanes, group)
             released = True
+    if paused and not released:
+        _wake_earliest(lanes)
+        return True
     if released or not converging:
         return released
     # Lanes that ask who is with them get an answer only once no other lane can catch up.
@@ -82,6 +86,17 @@ def _run_warp(lanes: Any, meet: Any) -> bool:
         converging &= ~group
         _release(lanes, group)
     return True
+
+
+def _wake_earliest(lanes: Any) -> None:
+    """A lane that `lockstep` has paused has its place in the program where others have a mask."""
+    earliest = 2**62
+    for lane in lanes:
+        if lane[STATE] == PAUSED:
+            earliest = min(earliest, lane[MASK])
+    for lane in lanes:
+        if (lane[STATE] == PAUSED) & (lane[MASK] == earliest):
+            lane[STATE] = READY
 
 
 def _lanes_like(lanes: Any, model: Any) -> int:

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from forgec.backends import cache
+from forgec.backends.cpu import lockstep
 from forgec.backends.cpu.assembler import try_assembly
 from forgec.backends.cpu.writer import CpuWriter, is_cooperative
 from forgec.backends.target import Target
@@ -30,6 +31,10 @@ class CpuTarget(Target):
         self.triple = binding.get_process_triple()
         self.processor = binding.get_host_cpu_name()
         self.features = binding.get_host_cpu_features().flatten()
+
+    def prepared(self, program: Program, options: Options) -> Program:
+        # Checked mode reports the races that lockstep hides.
+        return lockstep.with_pauses(program) if options.ported and not options.checked else program
 
     def write(self, program: Program, options: Options, overlapping: bool) -> str:
         writer = CpuWriter(program, options._replace(lineinfo=False), overlapping)

@@ -23,7 +23,7 @@ _MOST_INLINED = 1000
 
 
 def is_cooperative(program: Program) -> bool:
-    return any(op.name == "native" and op.detail.symbol == "suspend" for op in program.ops())
+    return any(op.name == "native" and op.detail.symbol in ("suspend", "pause") for op in program.ops())
 
 
 def heap_locals(program: Program) -> tuple[dict[Buffer, int], int]:
@@ -83,6 +83,15 @@ class CpuWriter(Writer):
         if op.results:
             self.bind(op.results[0], f"%{op.detail.symbol}")
         elif op.detail.symbol == "suspend":
+            self._suspend()
+        elif op.detail.symbol == "pause":
+            for column, word in (
+                (scheduler.STATE, scheduler.PAUSED),
+                (scheduler.MASK, self.operand(op.args[0])),
+            ):
+                self.add(
+                    f"store i64 {word}, ptr {self.compute(f'getelementptr i64, ptr %row, i64 {column}')}"
+                )
             self._suspend()
         elif op.detail.symbol == "inside":
             self.add("ret i1 true")
