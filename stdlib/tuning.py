@@ -105,12 +105,16 @@ GPU = Table(
     ScanSizes(),
     MatmulSizes(),
 )
+# As `forgec tune` printed it on an H100.
 H100 = Table(
     GPU.map,
     GPU.reduce_along._replace(threads=512, loads=8, most_steps=8, fan_in=16),
     GPU.reduce_across,
     ScanSizes(thread_bytes=256, least_items=32, strip_depth_bytes=256, stash_bytes=104 * 1024),
-    GPU.matmul,
+    MatmulSizes(
+        medium=Tile(64, 64, 32, 8, 8, slices=2, min_blocks=2, lead=3),
+        small=Tile(32, 64, 16, 8, 8, slices=4, min_blocks=2),
+    ),
     sort=SortSizes(thread_bytes=400, pair_threads=512),
 )
 # Other makers' GPUs have fewer registers to give a thread.
