@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forgec.intrinsics import assume, zero_of
+from forgec.intrinsics import assume, ballot, lane_idx, popcount, shuffle, warp_size, zero_of
 from forgec.stdlib.operands import Index, Input, Output, line, unravel
 from forgec.stdlib.operators import Partial
 
@@ -19,7 +19,6 @@ class EvenRows(NamedTuple):
     length: Any  # None if there is only one
     shape: Index
     init: Input | None
-    totals: None = None
 
     def before(self, position: int, reach: int) -> Any:
         """The cursor on the element before a position."""
@@ -48,7 +47,9 @@ class Segments(NamedTuple):
     totals: Output | None  # for a reduction
 
     def before(self, position: int, reach: int) -> Any:
-        return self._cursor(self._starts_up_to(position - 1, 0, len(self.offsets)), position, reach)
+        """A whole warp calls this, with positions that grow from lane to lane."""
+        least = self._search_abreast(shuffle(position, 0) - 1)
+        return self._cursor(self._gallop(position - 1, least), position, reach)
 
     def after(self, cursor: Any, position: int, reach: int) -> Any:
         return self._cursor(self._gallop(position + int(cursor[1]), cursor[0] + 2), position, reach)
@@ -84,6 +85,16 @@ class Segments(NamedTuple):
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if self.start(middle) <= element else (low, middle)
+        return low
+
+    def _search_abreast(self, element: int) -> int:
+        """`_starts_up_to` in few steps, since each waits for memory. A warp's lanes try an offset each."""
+        low, high = 0, len(self.offsets)
+        while low < high:
+            step = (high - low + warp_size() - 1) // warp_size()
+            tried = low + (lane_idx() + 1) * step - 1
+            low += step * int(popcount(ballot(tried < high and self.start(tried) <= element)))
+            high = min(high, low + step - 1)
         return low
 
     def _cursor(self, starts: int, position: int, reach: int) -> Any:

@@ -20,7 +20,7 @@ from forgec.stdlib.primitive import Plan
 from forgec.stdlib.results import Results
 from forgec.stdlib.scanning.rows import Segments
 from forgec.stdlib.scanning.stretches import launch_stretches
-from forgec.stdlib.scanning.tiling import launch_scan, plan_tiling
+from forgec.stdlib.scanning.tiling import launch_reduction, launch_scan, plan_tiling
 
 _THREADS = 256
 
@@ -98,10 +98,13 @@ def plan_segments(
     if shape[0] and count:
         plan_check(plan, x, how, shape, (0,))
         sinks = output if scans else Output((), alone, False)
-        if tiling := plan_tiling(plan, x, sinks, shape, (0,), how.fold.type.size):
+        tiling = plan_tiling(plan, x, sinks, shape, (0,), how.fold.type.size)
+        if tiling is None:
+            launch_stretches(plan, x, output, how.fold, init, offsets, shape[0], scans, exclusive)
+        elif scans:
             launch_scan(plan, tiling, how.fold, segments, exclusive)
         else:
-            launch_stretches(plan, x, output, how.fold, init, offsets, shape[0], scans, exclusive)
+            launch_reduction(plan, tiling, how.fold, segments)
     return deliver(plan, results)
 
 

@@ -1,4 +1,4 @@
-"""The scan for rows that run along memory, however long, short or uneven they are.
+"""The scan for rows that run along memory, however long, short or uneven, and the reduction of segments.
 
 All the rows together make one sequence, which is cut into tiles. A block parks its tile in shared memory.
 Each thread totals its own run, the block scans those totals and looks back for what came before, and each
@@ -16,6 +16,7 @@ from forgec.stdlib.operands import Index, Input, Output
 from forgec.stdlib.operators import Partial, join
 from forgec.stdlib.scanning.lookback import Chains
 from forgec.stdlib.scanning.parking import Lot, Tile
+from forgec.stdlib.scanning.rows import Segments
 from forgec.types.composites import Const
 
 
@@ -45,9 +46,6 @@ def scan_tiles(
     count = min(size - position, lot.items)
     tile.wait()
 
-    def op(left: Span, right: Span) -> Span:
-        return right if right.restarts else Span(fold.op(left.value, right.value), left.restarts)
-
     def walk_in_chunks(running: Partial, results: Output | None, count: int, chunk: int) -> Any:
         cursor = first
         if cursor is None and position == 0:
@@ -58,11 +56,9 @@ def scan_tiles(
                 if cursor is not None and at + step == cursor[1]:
                     cursor = rows.after(cursor, position, reach)
                     running = rows.seed(cursor[0], fold.type)
-                after = fold.absorb(running.value, element) if running.present else fold.lift(element)
+                after = _absorb(fold, running, element)
                 values += (running.value if exclusive else after,)
                 running = Partial(after, True)
-                if results is not None and rows.totals is not None and at + step + 1 == cursor[1]:
-                    rows.close(cursor[0], after)
             if results is not None:
                 results.store((thread, at), (1, chunk), values)
         return running.value
@@ -72,15 +68,73 @@ def scan_tiles(
             return walk_in_chunks(running, results, lot.items, chunk)
         return walk_in_chunks(running, results, count, 1)
 
-    threads = (size - tile.start + lot.items - 1) // lot.items
     mine = Span(walk(Partial(zero_of(fold.type), False), None), () if first is None else first[1] < count)
-    found = block.prefixes(mine, op, threads)
-    before = join(
-        op, look_back(chains, launches, found.total, op), Partial(found.exclusive, 0 < thread < threads)
-    )
+    before = _before_thread(mine, tile, fold, chains, launches)
     if not chains.surveys:
-        walk(Partial(before.value.value, before.present), tile.stand_in(out))
+        walk(before, tile.stand_in(out))
         tile.depart(out)
+
+
+@kernel
+def reduce_tiles(
+    x: Input,
+    fold: Any,
+    segments: Segments,
+    shape: Index,
+    size: int,
+    chains: Chains,
+    lot: Const[Lot],
+    chunk: Const[int],
+) -> None:
+    """A thread walks its run once. Only a segment that it ends and did not start waits for the look-back."""
+    thread, tile = thread_idx(), Tile(shape, block_idx() * lot.threads * lot.items, size, lot)
+    parked, position, reach = tile.park(x), tile.start + thread * lot.items, lot.items + 1
+    launches, first = chains.launches(), segments.before(position, reach)
+    count = min(size - position, lot.items)
+    tile.wait()
+
+    def walk(count: int, chunk: int) -> Any:
+        """The totals of the run's parts in its first segment, and in its last."""
+        cursor, head, running = first, zero_of(fold.type), Partial(zero_of(fold.type), False)
+        for at in range(0, count, chunk):
+            elements = parked.elements((thread, at), (1, chunk))
+            if running.present and at + chunk < cursor[1]:
+                for element in elements:
+                    running = Partial(fold.absorb(running.value, element), True)
+                continue
+            for step, element in enumerate(elements):
+                if at + step == cursor[1]:
+                    cursor = segments.after(cursor, position, reach)
+                    running = segments.seed(cursor[0], fold.type)
+                running = Partial(_absorb(fold, running, element), True)
+                if at + step + 1 == cursor[1]:
+                    if cursor[0] == first[0]:
+                        head = running.value
+                    elif not chains.surveys:
+                        segments.close(cursor[0], running.value)
+        return head, running.value
+
+    head, tail = walk(lot.items, chunk) if count == lot.items else walk(count, 1)
+    before = _before_thread(Span(tail, first[1] < count), tile, fold, chains, launches)
+    if not chains.surveys and 0 < first[1] <= count and before.present:
+        segments.close(first[0], fold.op(before.value, head))
+
+
+def _absorb(fold: Any, running: Partial, element: Any) -> Any:
+    return fold.absorb(running.value, element) if running.present else fold.lift(element)
+
+
+def _before_thread(mine: Span, tile: Tile, fold: Any, chains: Chains, launches: Any) -> Partial:
+    """The total of what earlier threads and blocks have of the row that the last of them is in."""
+
+    def op(left: Span, right: Span) -> Span:
+        return right if right.restarts else Span(fold.op(left.value, right.value), left.restarts)
+
+    threads = (tile.end - tile.start + tile.lot.items - 1) // tile.lot.items
+    found = block.prefixes(mine, op, threads)
+    earlier = look_back(chains, launches, found.total, op)
+    before = join(op, earlier, Partial(found.exclusive, 0 < thread_idx() < threads))
+    return Partial(before.value.value, before.present)
 
 
 def look_back(chains: Chains, launches: Any, total: Any, op: Any) -> Partial:

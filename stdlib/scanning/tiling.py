@@ -12,8 +12,8 @@ from forgec.stdlib.placement import Space, ceil_divide, extents, floor_power_of_
 from forgec.stdlib.primitive import Plan
 from forgec.stdlib.scanning import parking
 from forgec.stdlib.scanning.lookback import plan_chains
-from forgec.stdlib.scanning.rows import EvenRows
-from forgec.stdlib.scanning.tiles import scan_tiles
+from forgec.stdlib.scanning.rows import EvenRows, Segments
+from forgec.stdlib.scanning.tiles import reduce_tiles, scan_tiles
 from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import tuple_of
 from forgec.types.scalars import BOOL
@@ -72,6 +72,12 @@ def launch_scan(plan: Plan, tiling: Tiling, fold: Any, rows: Any, exclusive: boo
     spare = min(tiling.tiles, _TILES_PER_SM * plan.sm_count) * sizes.thread_bytes // sizes.small_thread_bytes
     for chains in plan_chains(plan, None, tiling.tiles, span, spare):
         tiling.launch(plan, scan_tiles, x, out, fold, rows, shape, size, chains, lot, chunk, exclusive)
+
+
+def launch_reduction(plan: Plan, tiling: Tiling, fold: Any, segments: Segments) -> None:
+    x, _, shape, size, lot, chunk = tiling
+    for chains in plan_chains(plan, None, tiling.tiles, tuple_of([fold.type, BOOL])):
+        tiling.launch(plan, reduce_tiles, x, fold, segments, shape, size, chains, lot, chunk)
 
 
 def _items(plan: Plan, size: int, element_bytes: int) -> int:
