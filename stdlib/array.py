@@ -35,23 +35,14 @@ class Array(View, Methods):
 
     def transpose(self, *axes: Any) -> Array:
         """A view with the axes in the given order."""
-        return (
-            layout.transpose(self, layout.as_shape(axes[0] if len(axes) == 1 else axes)) if axes else self.T
-        )
+        order = axes[0] if len(axes) == 1 else axes or None
+        return self.T if order is None else layout.transpose(self, layout.as_shape(order))
 
     def reshape(self, *shape: Any) -> Array:
         """The same elements in another shape: a view where strides allow one, and else a copy."""
         full = layout.complete_shape(layout.as_shape(shape[0] if len(shape) == 1 else shape), self.size)
         view = layout.reshape(self, full)
         return self.copy().reshape(full) if view is None else view
-
-    def ravel(self) -> Array:
-        """The elements along one axis, in C order: a view where strides allow one."""
-        return self.reshape(-1)
-
-    def squeeze(self) -> Array:
-        """A view without the axes of length 1."""
-        return self.reshape(tuple(length for length in self.shape if length != 1))
 
     def view(self, dtype: Any) -> Array:
         """The same bytes as another type."""
@@ -155,26 +146,6 @@ class Array(View, Methods):
     def __sizeof__(self) -> int:
         """Dask goes by this when it decides whether to move a task or its data."""
         return object.__sizeof__(self) + self.nbytes
-
-    def __index__(self) -> int:
-        if self.shape or self.dtype.kind not in "iu":
-            raise TypeError("only a 0-d array of integers can be used as an index")
-        return int(self.item())
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
     def __str__(self) -> str:
         return self._text(" ", "") if self.shape or not self._is_readable() else str(self.numpy())

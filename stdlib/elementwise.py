@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from forgec.intrinsics import global_idx
 from forgec.runtime.foreign import adopt
 from forgec.runtime.kernel import kernel
@@ -140,7 +142,8 @@ def fill(plan: Plan, out: Any, value: Any) -> Any:
 
 def assign(target: View, value: Any) -> None:
     """`target[...] = value`, where the value may also be data on the host."""
-    source = creation.asarray(value) if isinstance(value, list | range) else adopt(value)
+    is_sequence = isinstance(value, list | range) or (type(value) is tuple and not target.dtype.names)
+    source = adopt(np.asarray(value, target.dtype) if is_sequence else value)
     if source is not None and source.device.is_host and not target.device.is_host:
         source = creation.to_device(source, target.device)
     fill(target, value if source is None else source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function not in _FUNCTIONS:
         raise ufuncs.unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
     body = _FUNCTIONS[function]
+    if len(args) > _most_positional(body):
+        raise ufuncs.unsupported(f"argument {len(args)} of np.{function.__name__}")
     if kwargs:
         _check_keywords(f"np.{function.__name__}", body, kwargs)
     if function in shapes.FUNCTIONS and (deferred := find_deferred((*args, *kwargs.values()))) is not None:
@@ -57,3 +60,10 @@ def _check_keywords(name: str, body: Callable[..., Any], kwargs: dict[str, Any])
 @functools.cache
 def _parameters(body: Callable[..., Any]) -> frozenset[str]:
     return frozenset(inspect.signature(body).parameters)
+
+
+@functools.cache
+def _most_positional(body: Callable[..., Any]) -> float:
+    kinds = [each.kind for each in inspect.signature(body).parameters.values()]
+    is_open = inspect.Parameter.VAR_POSITIONAL in kinds
+    return math.inf if is_open else sum(kind < inspect.Parameter.KEYWORD_ONLY for kind in kinds)

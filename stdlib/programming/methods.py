@@ -50,13 +50,14 @@ def _method(function: Any) -> Callable[..., Any]:
 
 
 class Methods:
-    """A subclass has a `shape`, a `dtype` and an `_element`, and can be indexed."""
+    """A subclass has a `shape`, a `dtype` and an `_element`, can be indexed, and gives its `item()`."""
 
     __slots__ = ()
     shape: Shape
     dtype: np.dtype
     _element: Any
     __getitem__: Any
+    item: Any
 
     @property
     def ndim(self) -> int:
@@ -88,6 +89,32 @@ class Methods:
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d array of integers can be used as an index")
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
+
+    def __copy__(self) -> Any:
+        return self.astype(self.dtype)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         return library().call_ufunc(ufunc, method, inputs, kwargs)
@@ -144,9 +171,9 @@ class Methods:
         """A copy in one dimension."""
         return self.astype(self.dtype).ravel()
 
-    def sort(self, axis: int = -1) -> None:
+    def sort(self, axis: int = -1, **options: Any) -> None:
         """Sorts in place. The sort is stable."""
-        self[...] = library().call(np.sort, (self, axis), {})
+        self[...] = library().call(np.sort, (self, axis), options)
 
     def fill(self, value: Any) -> None:
         """Sets every element."""

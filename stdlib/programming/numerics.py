@@ -95,6 +95,8 @@ def clip(
         return ufuncs.apply(np.minimum if low is None else np.maximum, (a, high if low is None else low), out)
     operands = _operands(a, low, high)
     cls = _common(*operands)
+    if out:
+        ufuncs.check_cast(np.clip, cls, out[0])
     return run(Loop(np.clip, (cls,) * 3, (cls,)), operands, out and out[0])
 
 
@@ -109,6 +111,8 @@ class _Round(NamedTuple):
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     cls = np.round(np.zeros(1, a.dtype), decimals).dtype.type
+    if out is not None:
+        ufuncs.check_cast(np.round, cls, out)
     return run(Loop(_Round(int(decimals)), (cls,), (cls,)), (a,), out)
 
 

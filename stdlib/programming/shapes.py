@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +39,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None, *,
     ends = list(itertools.accumulate(part.shape[at] for part in parts))
     result = creation.empty((*first.shape[:at], ends[-1], *first.shape[at + 1 :]), dtype, first.device)
     for part, end in zip(parts, ends, strict=True):
+        ufuncs.check_cast(np.concatenate, part.dtype.type, result if out is None else out)
         elementwise.copy(part, result[(*(slice(None),) * at, slice(end - part.shape[at], end))])
     if out is not None and out.shape != result.shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}")
@@ -109,12 +109,14 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Array:
     return a[(*(slice(None),) * axis, index if is_plain else index.astype(np.int64))]
 
 
-def roll(a: Array, shift: int, axis: int | None = None) -> Array:
+def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return roll(a.reshape(-1), shift, 0).reshape(a.shape)
-    lead = (slice(None),) * normalize_axis_index(axis, a.ndim)
-    cut = -operator.index(shift) % max(a.shape[axis], 1)
-    return concatenate((a[(*lead, slice(cut, None))], a[(*lead, slice(cut))]), axis)
+    for distance, at in zip(*np.broadcast_arrays(layout.as_shape(shift), layout.as_shape(axis)), strict=True):
+        lead = (slice(None),) * normalize_axis_index(at, a.ndim)
+        cut = -int(distance) % max(a.shape[at], 1)
+        a = concatenate((a[(*lead, slice(cut, None))], a[(*lead, slice(cut))]), at)
+    return a
 
 
 def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
@@ -185,6 +187,6 @@ FUNCTIONS: dict[Any, Any] = {
     np.copy: lambda a: a.copy(),
     np.ravel: lambda a: a.reshape(-1),
     np.reshape: lambda a, shape: a.reshape(shape),
-    np.transpose: lambda a, axes=None: a.T if axes is None else a.transpose(axes),
+    np.transpose: lambda a, axes=None: a.transpose(axes),
     np.flatnonzero: lambda a: indexing.nonzero(a.reshape(-1))[0],
 }

@@ -51,7 +51,13 @@ class Traced(Methods, Deferred):
     def _perform(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = self.trace
         trace.settle()
-        if function is elementwise.map and kwargs.keys() <= {"out"} and tuple not in map(type, args):
+        kinds = set(map(type, args))
+        if (
+            function is elementwise.map
+            and kwargs.keys() <= {"out"}
+            and Traced in kinds
+            and tuple not in kinds
+        ):
             result, out = trace.defer(args[0], args[1:]), kwargs.get("out")
             return result if out is None else trace.assign(out, result)
         if function is indexing.write and indexing.is_basic(args[1]) and isinstance(args[2], Traced):
@@ -77,15 +83,6 @@ class Traced(Methods, Deferred):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise TypeError("a fused function's arrays stay on their device: `.numpy()` gives a copy on the host")
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
 
     def __repr__(self) -> str:
         return f"<array in a fused function: shape={self.shape}, dtype={self._element}, device={self.device}>"

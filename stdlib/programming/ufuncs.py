@@ -82,7 +82,7 @@ def apply(
         return compute(OPERATORS.get(ufunc) or _Method(ufunc.__name__), operands, targets)
     loop = _loop(ufunc, kinds, dtype, casting)
     for cls, target in zip(loop.outputs, out or (), strict=False):
-        _check_cast(ufunc, cls, target, casting)
+        check_cast(ufunc, cls, target, casting)
     if ufunc.signature:
         return _multiply(ufunc, operands, targets, dtype)
     if ufunc is np.power and not isinstance(exponent := operands[1], Methods):
@@ -157,12 +157,12 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Scalar, ...], dtype: Any, casting: Any) 
     return Loop(ufunc, found[: ufunc.nin], found[ufunc.nin :])
 
 
-def _check_cast(ufunc: np.ufunc, cls: type, target: Any, casting: Any) -> None:
+def check_cast(function: Any, cls: type, target: Any, casting: Any = "same_kind") -> None:
     if not isinstance(target, Methods | np.ndarray):
         raise TypeError(f"`out` must be an array for each result, not {type(target).__name__}")
     if target.dtype.type is not cls and not np.can_cast(cls, target.dtype, casting):
         raise TypeError(
-            f"np.{ufunc.__name__} gives {np.dtype(cls)}, which casting={casting!r} does not let "
+            f"np.{function.__name__} gives {np.dtype(cls)}, which casting={casting!r} does not let "
             f"an array of {target.dtype} take: convert it with `astype`"
         )
 

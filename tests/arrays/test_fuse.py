@@ -1,5 +1,6 @@
 """A fused function gives what the plain one does, in fewer kernels."""
 
+import copy
 import operator
 
 import numpy as np
@@ -56,6 +57,8 @@ SEVERAL_KERNELS = {
     "a product": lambda x, y: np.tanh((x + 1) @ (y * 2)),
     "a mask": lambda x, y: (x * y)[x > 0] + 1,
     "a branch": lambda x, y: x + 1 if (x * y).sum() > 0 else x - 1,
+    "an element as an index": lambda x, y: x[:, : y.argmax()] + 1,
+    "a copy": lambda x, y: (operator.iadd(copy.copy(x), 1), x),
     "two shapes": lambda x, y: (x * 2, y * 2),
 }
 

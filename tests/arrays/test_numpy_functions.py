@@ -1,5 +1,7 @@
 """NumPy's functions, indexing and printing, against NumPy."""
 
+import copy
+
 import numpy as np
 import pytest
 from elements import Dual, assert_same, numbers
@@ -19,11 +21,12 @@ CALLS = {
     "stack": lambda a: (np.stack([a, a], -1), np.vstack([a, a[0]]), np.hstack([a[0], a[1]])),
     "views": lambda a: (np.moveaxis(a[None], 0, -1), np.flip(a, 1), a[:1].squeeze(), a.swapaxes(0, 1)),
     "more views": lambda a: (np.expand_dims(a, (0, 2)), np.broadcast_to(a, (2, 3, 4)), np.ravel(a.T)),
+    "arguments": lambda a: (a[:1, :1].squeeze(0), a.transpose(None), copy.copy(a), copy.deepcopy(a.T)),
     "parts": lambda a: (a.real, a.imag, (a * 1j).imag, a.conj()),
     "products": lambda a: (a @ a.T, np.dot(a, a[0]), np.outer(a[0], a[1])),
     "norm": lambda a: np.linalg.norm(a, axis=1),
     "like": lambda a: (np.zeros_like(a), np.ones_like(a, np.int8), np.full_like(a, 2, shape=3)),
-    "neighbours": lambda a: (np.diff(a), np.roll(a, 1), np.roll(a, -5, 1)),
+    "neighbours": lambda a: (np.diff(a), np.roll(a, 1), np.roll(a, -5, 1), np.roll(a, (1, 2), (0, 1))),
     "take": lambda a: (np.take(a, [-1, 0], 1), a.take(5)),
     "order": lambda a: (np.sort(a), np.argsort(a, 0, stable=True), np.searchsorted(np.sort(a[0]), a)),
     "counts": lambda a: (
@@ -61,6 +64,7 @@ def test_comparisons_of_whole_arrays(device):
         (np.subtract.reduce, "np.subtract"),
         (lambda a: np.add.at(a, 0, 1), "np.add.at"),
         (lambda a: np.sum(a, where=a > 0), "`where` of np.sum"),
+        (lambda a: a.ravel("F"), "argument 2 of np.ravel"),
     ],
 )
 def test_what_is_missing_says_so(device, call, name):
@@ -112,6 +116,28 @@ def test_masks_and_structs(device):
     duals[[2, 0]] = Dual(1, 2)
     duals["slope"] += 1
     assert np.concatenate([duals[[0, 1]] * 2, duals[2:]]).tolist() == [(2, 6), (0, 2), (1, 3)]
+
+
+def test_a_tuple_or_a_list_is_assigned_in_the_arrays_type(device):
+    a = fc.zeros((2, 3), np.uint8)
+    a[0], a[1, [2, 0]] = (1, 2, 3), (4, 5)
+    with pytest.raises(OverflowError, match="300"):
+        a[0] = [7, 8, 300]
+    assert a.tolist() == [[1, 2, 3], [5, 0, 4]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a, out: np.clip(a, 0, 1, out=out),
+        lambda a, out: np.round(a, 1, out=out),
+        lambda a, out: np.concatenate([a], out=out),
+        lambda a, out: np.concatenate([a], dtype=out.dtype),
+    ],
+)
+def test_floats_are_not_truncated_unasked(device, call):
+    with pytest.raises(TypeError, match="same_kind"):
+        call(fc.ones(3), fc.zeros(3, np.int32))
 
 
 def test_an_assignment_reads_all_before_it_writes(device):
