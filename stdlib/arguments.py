@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
 from dataclasses import dataclass
-from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ from forgec.stdlib.operands import Grouped, Input, Uniform, Varying, alone, toge
 from forgec.stdlib.placement import Counting, replace_views, views_of
 from forgec.types.composites import Composite, Type
 from forgec.types.scalars import BY_CLASS, Scalar
+
+# The kinds of number that would lose a part of a float, or of a complex number.
+_NARROWER = {"f": "biu", "c": "biuf"}
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,19 @@ def function(value: Any, name: str) -> Any:
 
 def on_elements(f: Any, name: str, operands: list[Input]) -> Any:
     """`f` for the operands' sources. A tuple is one argument if `f` has a parameter for each operand."""
-    parameters = getattr(getattr(function(f, name), "__code__", None), "co_argcount", 0)
-    parameters -= isinstance(f, MethodType)
-    if parameters != len(operands) or all(operand.make is alone for operand in operands):
+    function(f, name)
+    if all(operand.make is alone for operand in operands) or _parameter_count(f) != len(operands):
         return f
     return Grouped(f, tuple(each.make for each in operands), tuple(len(each.sources) for each in operands))
+
+
+def _parameter_count(f: Any) -> int:
+    """Of those that may be given by position."""
+    try:
+        parameters = inspect.signature(f, follow_wrapped=False).parameters.values()
+    except ValueError:  # Some built-ins have no signature.
+        return 0
+    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
 
 
 def shape_of(*operands: Input | None) -> Shape:
@@ -114,8 +125,7 @@ def as_init(init: Any, type_: Type) -> Input:
         if (
             isinstance(held, Scalar)
             and isinstance(wanted, Scalar)
-            and held.kind in "fc"
-            and wanted.kind in "iu"
+            and wanted.kind in _NARROWER.get(held.kind, "")
         ):
             raise TypeError(f"`init` holds {held}, but the accumulator is {wanted}: convert one of them")
     return operand

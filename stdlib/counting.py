@@ -225,6 +225,8 @@ def histogram(plan: Plan, x: Any, bins: Any = 10, range: Any = None) -> Any:
     if not -math.inf < low <= high < math.inf:
         raise ValueError(f"the range must be finite and in order, not ({low}, {high})")
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
+    if low == high:
+        raise ValueError(f"the range around {low} is too narrow to cut into bins: pass a wider `range`")
     edges = plan.result((bins + 1,), np.result_type(low, high, x.dtype))
     with np.errstate(over="ignore"):
         if not np.isfinite(np.array([low, high]).astype(edges.dtype)).all() or math.isinf(high - low):

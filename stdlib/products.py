@@ -93,7 +93,9 @@ def blended(how: Accumulation, alpha: Any, beta: Any, old: Any, name: str) -> tu
         raise ValueError(f"`beta` is {beta}, so there must be a `{name}` to update")
     if beta == 0 and alpha == 1 and type(alpha) is int:
         return how, ()
-    result = promote(how.result, BY_CLASS[type(alpha)]) if isinstance(how.result, Scalar) else how.result
+    result = how.result
+    for weight in (alpha, beta) if beta != 0 else (alpha,):
+        result = promote(result, BY_CLASS[type(weight)]) if isinstance(result, Scalar) else result
     return how._replace(finish=Blend(alpha, beta), result=result), (old,) if beta != 0 else ()
 
 

@@ -15,7 +15,7 @@ from forgec.stdlib.elementwise import plan_fill, plan_map
 from forgec.stdlib.operands import Grouped, Index, Input, Output, alone, line, unravel
 from forgec.stdlib.placement import Space, ceil_divide, extents, replace_views, run_length, views_of
 from forgec.stdlib.primitive import Plan, Primitive
-from forgec.stdlib.sorting.keys import ordered_words
+from forgec.stdlib.sorting.keys import ordered_words, word_sizes
 from forgec.types.composites import Const
 from forgec.types.promotion import promote
 from forgec.types.scalars import Scalar
@@ -53,6 +53,7 @@ def _plan_find(plan: Plan, x: Any, test: Any, backwards: bool) -> View:
     tests = arguments.broadcast(
         Input(operand.sources, arguments.on_elements(test, "test", [operand])), shape, "x"
     )
+    inference.element_of(plan.target, tests)  # It refuses a test that returns nothing.
     found, size = plan.result((), np.dtype(np.int64)), math.prod(shape)
     plan_fill(plan, found, -1)
     if backwards:
@@ -109,10 +110,14 @@ def searchsorted(plan: Plan, sorted_x: Any, values: Any, side: str = "left") -> 
     operand = arguments.as_input(values, "values")
     type_, shape = sorted_x.array_type.element, arguments.shape_of(operand)
     # Unlike in arithmetic, a Python number is as wide as NumPy would store it.
-    if isinstance(type_, Scalar):
-        if not isinstance(other := inference.element_of(plan.target, operand), Scalar):
-            raise TypeError(f"each of `values` is a {other}, but `sorted_x` holds {type_}: pass one array")
+    other = inference.element_of(plan.target, operand)
+    if isinstance(type_, Scalar) != isinstance(other, Scalar):
+        raise TypeError(
+            f"each of `values` is a {other}, but `sorted_x` holds {type_}: pass one array of those"
+        )
+    if isinstance(type_, Scalar) and isinstance(other, Scalar):
         type_ = promote(type_, other)
+    word_sizes(type_)  # It refuses a struct that `sort` would.
     search = Grouped(Bisection(sorted_x, type_, side == "right"), (operand.make,), (len(operand.sources),))
     result = plan.result(shape, np.dtype(np.int64))
     plan_map(plan, Input(operand.sources, search), Output((result,), alone, False), shape)

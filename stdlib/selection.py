@@ -88,7 +88,7 @@ def select_tiles(
         warp_barrier()
         for keeps, element, target in moves:
             for source, value in zip(values.sources, element, strict=False):
-                if keeps and not isinstance(source, Uniform):
+                if not isinstance(source, Uniform) and keeps:
                     source.store(target, (1, 1), (value,))
     through, total = block.scan_with_total(counter(kept if lane_idx() == 0 else 0))
     earlier = look_back(chains, launches, total, operator.add)

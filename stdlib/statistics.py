@@ -10,7 +10,7 @@ import numpy as np
 
 from forgec.intrinsics import typeof
 from forgec.runtime.views import Shape, View
-from forgec.stdlib import arguments, inference, layout
+from forgec.stdlib import arguments, inference, layout, operators
 from forgec.stdlib.accumulators import Accumulation, Through, accumulation, is_half, widened
 from forgec.stdlib.operands import Grouped, Input, together
 from forgec.stdlib.placement import replace_views, views_of
@@ -55,14 +55,14 @@ def cumsum(plan: Plan, x: Any, axis: int | None = None, dtype: Any = None, out: 
 def min(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """As `np.min`: NaN if there is one."""
     _refuse_empty(x, axis, "min")
-    return _reduce(plan, x, np.minimum, axis=axis, keepdims=keepdims, out=out)
+    return _reduce(plan, x, operators.minimum, axis=axis, keepdims=keepdims, out=out)
 
 
 @Primitive
 def max(plan: Plan, x: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """As `np.max`: NaN if there is one."""
     _refuse_empty(x, axis, "max")
-    return _reduce(plan, x, np.maximum, axis=axis, keepdims=keepdims, out=out)
+    return _reduce(plan, x, operators.maximum, axis=axis, keepdims=keepdims, out=out)
 
 
 @Primitive
@@ -94,7 +94,7 @@ def mean(
     plan: Plan, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Any:
     """As `np.mean`."""
-    type_ = _mean_type(plan, x, dtype)
+    type_ = _mean_type(plan, x, dtype, out)
     finish = Through(_Divide(float(_count(x, axis))), type_)
     working = FLOAT32 if is_half(type_) else type_
     return _reduce(plan, x, finish=finish, axis=axis, keepdims=keepdims, dtype=working, out=out)
@@ -111,7 +111,7 @@ def var(
     keepdims: bool = False,
 ) -> Any:
     """As `np.var`, in one pass."""
-    type_, count = _mean_type(plan, x, dtype), _count(x, axis)
+    type_, count = _mean_type(plan, x, dtype, out), _count(x, axis)
     if not isinstance(type_, Scalar) or type_.kind not in "fc":
         raise TypeError(f"var works in floats or complex numbers, not in {type_}")
     working, result = FLOAT32 if is_half(type_) else type_, type_.part if type_.kind == "c" else type_
@@ -238,8 +238,9 @@ def _total_type(plan: Plan, x: Any, dtype: Any, out: Any) -> Type | None:
     return promote(element, held) if isinstance(held, Scalar) and held.kind in "fc" else widened(element, 4)
 
 
-def _mean_type(plan: Plan, x: Any, dtype: Any) -> Type:
-    element = inference.element_of(plan.target, _array(x)[0])
+def _mean_type(plan: Plan, x: Any, dtype: Any, out: Any) -> Type:
     if dtype is not None:
         return element_type(dtype)
-    return FLOAT64 if isinstance(element, Scalar) and element.kind in "biu" else element
+    element = inference.element_of(plan.target, _array(x)[0])
+    is_whole = isinstance(element, Scalar) and element.kind in "biu"
+    return FLOAT64 if is_whole else _total_type(plan, x, None, out) or element

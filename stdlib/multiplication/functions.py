@@ -11,6 +11,7 @@ from forgec.stdlib import arguments
 from forgec.stdlib.accumulators import Accumulation
 from forgec.stdlib.multiplication.planning import plan_product
 from forgec.stdlib.operands import Input
+from forgec.stdlib.placement import views_of
 from forgec.stdlib.primitive import Plan, Primitive
 from forgec.stdlib.products import blended, check_lengths, contract, factor, semiring, with_axis
 
@@ -53,6 +54,8 @@ def dot(plan: Plan, a: Any, b: Any, out: Any = None) -> Any:
     """As `np.dot`: the sum of products over the last axis of `a` and the last but one (if any) of `b`."""
     (left, first), (right, second) = factor(a, "a", 0), factor(b, "b", 0)
     how = semiring(plan, left, right, np.multiply, np.add, None, None, None)
+    if not views_of(left) + views_of(right):
+        raise TypeError("dot needs at least one array")
     if not first or not second:
         return contract(plan, with_axis(left, -1), with_axis(right, -1), how, -1, out)
     axis = -min(len(second), 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,16 @@ def word_sizes(type_: Type) -> list[int]:
     """The bytes in each of `ordered_words`. Raises `TypeError` for a key that has no order of its members."""
     if not isinstance(type_, Composite):
         return [1, type_.size // 2, type_.size // 2] if type_.kind == "c" else [type_.size]
-    less = getattr(type_.cls, "__lt__", None)
-    is_generated = getattr(getattr(type_.cls, "__dataclass_params__", None), "order", False)
-    if not (type_.members and (type_.cls is np.void or less is tuple.__lt__ or is_generated)):
+    if not (type_.members and _compares_all_fields(type_.cls)):
         raise TypeError(f"{type_} cannot be ordered by its fields: pass a `key` that gives numbers")
     return [size for member in type_.members for size in word_sizes(member)]
+
+
+def _compares_all_fields(cls: Any) -> bool:
+    if not dataclasses.is_dataclass(cls):
+        return cls is np.void or cls.__lt__ is tuple.__lt__
+    # A subclass may have added fields, or its own `<`.
+    owner = next(each for each in cls.__mro__ if "__lt__" in vars(each))  # type: ignore[union-attr]
+    if not getattr(vars(owner).get("__dataclass_params__"), "order", False):
+        return False
+    return tuple(field for field in dataclasses.fields(owner) if field.compare) == dataclasses.fields(cls)

@@ -1,5 +1,6 @@
 """Calls that are legal but easy to get wrong, and mistakes that would otherwise pass in silence."""
 
+import functools
 import operator
 import traceback
 
@@ -46,6 +47,7 @@ def test_a_shortcut_notices_that_a_captured_array_has_become_out(device):
 def test_totals_work_in_the_type_of_a_wider_out(device):
     x = fc.full(10, 60000, np.float16)
     assert stdlib.sum(x, out=fc.zeros((), np.float32)).item() == 600000
+    assert stdlib.mean(fc.arange(2048, 2051, 2, np.float16), out=fc.zeros((), np.float32)).item() == 2049
     assert stdlib.cumsum(x, out=fc.zeros(10, np.float32)).numpy()[-1] == 600000
 
 
@@ -79,6 +81,10 @@ def test_a_permutation_of_an_array_moves_whole_rows(device):
         (lambda x: stdlib.histogram(x, "auto"), TypeError, "an integer or an array of edges"),
         (lambda x: stdlib.histogram(x, 4, (-1e308, 1e308)), ValueError, "too wide"),
         (lambda x: stdlib.searchsorted(x, (1, 2)), TypeError, "pass one array"),
+        (lambda x: stdlib.reduce(x / 2, init=fc.full((), 1j)), TypeError, "`init` holds complex128"),
+        (lambda x: stdlib.histogram(0 * x + 1e20), ValueError, "too narrow"),
+        (lambda x: stdlib.gemv(x[:, None], x[:1], x, beta=1j), TypeError, "`y` holds int64"),
+        (lambda x: stdlib.dot(2, 3), TypeError, "at least one array"),
     ],
 )
 def test_a_mistake_does_not_pass(device, call, error, words):
@@ -95,7 +101,9 @@ def takes_too_much(a, b, c):
 
 
 @pytest.mark.parametrize("function", [returns_nothing, takes_too_much])
-@pytest.mark.parametrize("call", [stdlib.map, lambda f, x: stdlib.select(x, f)])
+@pytest.mark.parametrize(
+    "call", [stdlib.map, lambda f, x: stdlib.select(x, f), lambda f, x: stdlib.find_first(x, f)]
+)
 def test_a_mistake_in_a_functions_outline_points_at_its_definition(device, call, function):
     with pytest.raises(fc.CompileError, match=f"^{place(function, 'def ')}") as caught:
         call(function, fc.ones(3))
@@ -127,6 +135,12 @@ def test_a_method_takes_a_tuple_of_arrays_as_a_function_does(device):
     x = fc.arange(4)
     assert stdlib.find_last((x, x[::-1]), Judge().rises).item() == 1
     assert stdlib.find_first((x, x[::-1]), Judge().falls).item() == 2
+    assert stdlib.find_last((x, x[::-1]), functools.partial(Judge.rises, None)).item() == 1
+
+
+def test_a_number_among_the_arrays_is_selected_too(sizes):
+    x = fc.arange(4)
+    assert [part.tolist() for part in stdlib.select((x, 7), x > 1)] == [[2, 3], [7, 7]]
 
 
 def test_a_collective_does_not_truncate_init(device):

@@ -1,5 +1,7 @@
 """`stdlib.random`."""
 
+import pickle
+
 import numpy as np
 import pytest
 from folding import same
@@ -97,3 +99,9 @@ def test_permutations_are_even(device):
 def test_bad_calls(call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call()
+
+
+def test_a_pickled_generator_goes_on_from_where_it_was(device):
+    generator = random.Generator(3)
+    generator.uniform(size=5)
+    same(pickle.loads(pickle.dumps(generator)).uniform(size=5), generator.uniform(size=5).numpy())

@@ -119,9 +119,37 @@ class Unordered:
     x: np.float32
 
 
+@dataclasses.dataclass(frozen=True, order=True)
+class Ordered:
+    x: np.float32
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Labelled:
+    label: np.int32 = dataclasses.field(compare=False)
+    x: np.float32
+
+
+@dataclasses.dataclass(frozen=True)
+class Reversed(Ordered):
+    def __lt__(self, other):
+        return self.x > other.x
+
+
+@pytest.mark.parametrize("cls", [Unordered, Labelled, Reversed])
+def test_a_struct_whose_order_is_not_its_fields_is_refused(device, cls):
+    for call in (stdlib.sort, lambda x: stdlib.searchsorted(x, x)):
+        with pytest.raises(TypeError, match=f"{cls.__name__} cannot be ordered"):
+            call(fc.empty(4, cls))
+
+
+def test_an_ordered_struct_is_sorted_and_has_extremes(device):
+    x = fc.to_device(np.float32([2, 3, 1])).view(Ordered)
+    assert stdlib.sort(x).tolist() == [(1,), (2,), (3,)]
+    assert (stdlib.min(x).item(), stdlib.max(x).item()) == ((1,), (3,))
+
+
 def test_bad_calls(device):
-    with pytest.raises(TypeError, match="Unordered cannot be ordered"):
-        stdlib.sort(fc.empty(4, Unordered))
     with pytest.raises(ValueError, match=r"`keys` has shape \(4,\), but `values` has shape \(5,\)"):
         stdlib.sort_pairs(fc.ones(4), fc.ones(5))
     with pytest.raises(ValueError, match="axis 1 is out of bounds"):
