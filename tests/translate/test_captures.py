@@ -34,7 +34,7 @@ def test_variables_are_read_at_the_definition(execute):
         kernels.append(kernel)
     offset, i = 20, 1
     kernels[0][1, 1](out[0], 2.5)
-    kernels[1].forall(1)(out[1], 2.5)
+    kernels[1][1, 1](out[1], 2.5)
     """
     assert execute(HEAD + text)["out"].tolist() == [[12.5], [16]]
 
