@@ -26,8 +26,10 @@ from forgec.stdlib.creation import (
     pinned,
     scratch,
     to_device,
+    to_host,
     transfer,
     zeros,
+    zeros_like,
 )
 from forgec.stdlib.timing import Benchmark, benchmark
 from forgec.types.composites import Const
@@ -74,8 +76,10 @@ __all__ = [
     "stdlib",
     "synchronize",
     "to_device",
+    "to_host",
     "transfer",
     "use_device",
     "zeros",
+    "zeros_like",
     *intrinsics.__all__,
 ]

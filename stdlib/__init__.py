@@ -17,6 +17,7 @@ from forgec.stdlib.searching import find_first, find_last, searchsorted
 from forgec.stdlib.selection import reduce_by_key, select
 from forgec.stdlib.sorting.planning import argsort, sort, sort_pairs
 from forgec.stdlib.statistics import all, any, argmax, argmin, cumsum, max, mean, min, prod, sum, var
+from forgec.stdlib.ufuncs import ufunc
 
 __all__ = [
     "all",
@@ -54,6 +55,7 @@ __all__ = [
     "sort",
     "sort_pairs",
     "sum",
+    "ufunc",
     "var",
     "vecmat",
     "warp",

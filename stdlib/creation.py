@@ -69,8 +69,16 @@ def fetch(x: Any) -> Any:
     return np.array(x)[()] if isinstance(x, Array | np.ndarray) and not x.shape else x
 
 
+def to_host(x: Any) -> Any:
+    """An `fc.Array`, or each in a list or tuple, as a NumPy copy. Anything else stays as it is."""
+    if type(x) in (list, tuple):
+        return type(x)(map(to_host, x))
+    return fetch(x.numpy()) if isinstance(x, Array) else x
+
+
 @expands(fetch)
-def _fetch_in_kernel(_: object, x: Any) -> Any:
+@expands(to_host)
+def _unchanged_in_kernel(_: object, x: Any) -> Any:
     return x
 
 
@@ -131,6 +139,12 @@ def zeros(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:
     result.order(queue, writes=True)
     queue.zero(result.pointer, result.nbytes)
     return result
+
+
+def zeros_like(x: Any, device: Where = None) -> Array:
+    """An array of zeros with the shape and type of `x`, wherever that is."""
+    model = asarray(x)
+    return zeros(model.shape, model.dtype, device)
 
 
 def ones(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:

@@ -211,8 +211,13 @@ class Device(abc.ABC):
         CHOSEN.set(outer)
 
     def attribute(self, name: str) -> int:
-        """A device attribute of the CUDA driver, such as "L2_CACHE_SIZE". It is 0 where it means nothing."""
-        return self.limits.max_threads if name == "MAX_THREADS_PER_MULTIPROCESSOR" else 0
+        """A device attribute of the CUDA driver, such as "L2_CACHE_SIZE".
+
+        Where it means nothing it is 0, or 1 for a count or a maximum, which programs divide by.
+        """
+        if name == "MAX_THREADS_PER_MULTIPROCESSOR":
+            return self.limits.max_threads
+        return int(name.startswith("MAX_") or name.endswith("_COUNT"))
 
     def memory(self) -> Memory:
         """How many bytes of its memory are free, and how many it has."""

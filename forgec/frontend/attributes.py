@@ -169,6 +169,20 @@ def _half(name: str) -> Callable[[Builder, Item], Item]:
     return get
 
 
+def _is_complex(array: ArrayView) -> bool:
+    return to_dtype(array.element).kind == "c"
+
+
+def _halves(b: Builder, array: ArrayView, which: int) -> ArrayView:
+    if not _is_complex(array):
+        raise CompileError(f"{describe(array)} has no imaginary parts")
+    part = element_type(np.finfo(to_dtype(array.element)).dtype)
+    first = Place(array.pointer, array.element, array.alignment, array.buffers).part(
+        b, which * part.size, part
+    )
+    return dataclasses.replace(array, element=part, pointer=first.pointer, alignment=first.alignment)
+
+
 def _method(function: Callable[..., Any]) -> Callable[[Builder, Item], Item]:
     return lambda b, receiver: Partial(Static(function), [receiver])
 
@@ -179,7 +193,10 @@ _OF_ARRAYS: dict[str, Callable[[Builder, ArrayView], Item]] = {
     "ndim": lambda b, array: Static(len(array.shape)),
     "size": lambda b, array: arrays.size(b, array.shape),
     "itemsize": lambda b, array: Static(array.element.size),
+    "nbytes": lambda b, array: arrays.size(b, (*array.shape, Static(array.element.size))),
     "dtype": lambda b, array: Static(to_dtype(array.element)),
+    "real": lambda b, array: _halves(b, array, 0) if _is_complex(array) else array,
+    "imag": lambda b, array: _halves(b, array, 1),
     "T": lambda b, array: dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1]),
     "reshape": _method(_reshape),
     "ravel": lambda b, array: Partial(Static(_reshape), [array, Static(-1)]),

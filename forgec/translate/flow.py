@@ -20,7 +20,8 @@ from forgec.translate.syntax import literal
 Kind = tuple[Any, ...]
 
 ARRAY, MAPPED, DEVICE, EVENT, STREAM = ("array",), ("mapped",), ("device",), ("event",), ("stream",)
-KERNEL, REDUCER, OWN = ("kernel",), ("reducer",), ("an instance of the program's own class",)
+KERNEL, REDUCER, UFUNC, MODEL = ("kernel",), ("reducer",), ("ufunc",), ("a device's name",)
+OWN = ("an instance of the program's own class",)
 _MADE_BY: dict[str | None, Kind] = {
     **{f"cuda.{name}": ARRAY for name in ("to_device", "device_array", "device_array_like", "as_cuda_array")},
     **{f"cuda.{name}": DEVICE for name in ("get_current_device", "select_device", "current_context")},
@@ -58,6 +59,7 @@ class Flow:
                 for decorator in function.decorators:
                     name = module.name_of(getattr(decorator.decorator, "func", decorator.decorator))
                     self._kinds[function] |= {_MADE_BY[name]} if name in _MADE_BY else set()
+                    self._kinds[function] |= {UFUNC} if module.is_gpu_ufunc(decorator.decorator) else set()
         work = [(module, node) for module, node in work if not is_compiled(module, node)]
         self._changed = True
         while self._changed:
@@ -71,6 +73,10 @@ class Flow:
                 return {_MADE_BY[name]} if name in _MADE_BY else set()
             case cst.Name():
                 return self._stored(self._keys(module, node))
+            case cst.Attribute(value=value, attr=cst.Name(value="name")) if DEVICE in self.kinds(
+                module, value
+            ):
+                return {MODEL}
             case cst.Attribute(value=value, attr=cst.Name(value=name)):
                 kept = {ARRAY} if name in _SAME_ARRAY else {DEVICE} if name in _SAME_DEVICE else set()
                 properties = [("result", m.node) for m in self.methods.get(name, []) if _is_property(m.node)]
@@ -108,6 +114,10 @@ class Flow:
     def _result(self, module: Module, call: cst.Call) -> set[Kind]:
         if module.name_of(call.func) is not None:
             return self._returned(module, call.func)
+        if module.is_gpu_ufunc(call.func):
+            return {UFUNC}
+        if UFUNC in self.kinds(module, call.func):
+            return {ARRAY}.intersection(kind for arg in call.args for kind in self.kinds(module, arg.value))
         given = (
             [self.kinds(module, arg.value) for arg in call.args] if isinstance(call.func, cst.Name) else []
         )
@@ -191,6 +201,9 @@ class Flow:
                 "copy_to_host" not in self.methods
             ):
                 self._assign(module, owner if not isinstance(owner, cst.Subscript) else None, {ARRAY})
+            case cst.Call(args=[function, *rest]) if module.code(node.func).rpartition(".")[2] == "partial":
+                for callee in self._callees(module, function.value):
+                    self._pass(module, node.with_changes(args=rest), callee)
             case cst.Call():
                 for callee in self._callees(module, node.func):
                     self._pass(module, node, callee)
@@ -267,7 +280,12 @@ def compilers(module: Module, node: cst.CSTNode) -> list[str]:
     """The names of numba's decorators on the functions around a node."""
     functions = (outer for outer in module.ancestors(node) if isinstance(outer, cst.FunctionDef))
     decorators = (item.decorator for function in functions for item in function.decorators)
-    names = (module.name_of(getattr(decorator, "func", decorator)) for decorator in decorators)
+    names = (
+        "cuda.jit"
+        if module.is_gpu_ufunc(decorator)
+        else module.name_of(getattr(decorator, "func", decorator))
+        for decorator in decorators
+    )
     return [name for name in names if name and name != "cuda.require_context"]
 
 

@@ -89,7 +89,9 @@ class Imports:
             if not names or bound_name(alias) in read:
                 is_bare = whole and not alias.asname and "numba.cuda" not in read
                 kept.append(alias.with_changes(name=cst.Name("numba")) if is_bare else alias)
-            elif bound_name(alias) in module.shared_with_numba and not (whole or is_cuda(names[0])):
+            elif (module.uses_numba or bound_name(alias) in module.shared_with_numba) and not (
+                whole or is_cuda(names[0])
+            ):
                 kept.append(alias)
         if kept and len(kept) < len(statement.names):
             kept[-1] = kept[-1].with_changes(comma=statement.names[-1].comma)

@@ -63,6 +63,23 @@ def called(c: Context, old: Any, new: Any) -> Any:
     return _kernel(c, options, function)
 
 
+def ufunc(c: Context, old: cst.Call) -> Any:
+    """`vectorize(signatures, target="cuda")`."""
+    if c.module.name_of(old.func) == "numba.guvectorize":
+        c.module.report(old, "cannot translate `guvectorize` for the GPU", "write a kernel")
+        return None
+    try:
+        loops = signatures.each(c.module, old.args[0].value)
+    except signatures.Unreadable:
+        loops = []
+    if not loops or not all(isinstance(t, str) for loop in loops for t in (loop.result, *loop.parameters)):
+        c.module.report(old, "cannot read this ufunc's signatures", "give its types to stdlib.ufunc")
+        return None
+    keys = (", ".join(loop.parameters) + "," * (len(loop.parameters) == 1) for loop in loops)
+    entries = ", ".join(f"({key}): {loop.result}" for key, loop in zip(keys, loops, strict=True))
+    return c.fill(f"stdlib.ufunc({{{entries}}})")
+
+
 def named_signatures(c: Context) -> set[cst.CSTNode]:
     """The expressions in this module that reach `cuda.jit` as signatures, through variables."""
     calls = (call for call in c.module.nodes(cst.Call) if c.module.name_of(call.func) == "cuda.jit")

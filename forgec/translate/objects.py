@@ -9,12 +9,27 @@ import libcst.matchers as m
 
 from forgec.translate import syntax, tables
 from forgec.translate.context import Context
-from forgec.translate.flow import ARRAY, DEVICE, EVENT, KERNEL, MAPPED, OWN, REDUCER, STREAM, is_compiled
+from forgec.translate.flow import (
+    ARRAY,
+    DEVICE,
+    EVENT,
+    KERNEL,
+    MAPPED,
+    MODEL,
+    OWN,
+    REDUCER,
+    STREAM,
+    UFUNC,
+    is_compiled,
+)
 
 _ITERATING = ("sum", "min", "max", "list", "tuple", "sorted", "zip", "enumerate", "any", "all", "set")
 _RENAMED = {"alloc_size": "nbytes", "copy_to_host": "numpy", "copy_to_device": "copy_from"}
 _INSPECTING = "use `kernel.compile(*example_arguments)`, which has `.ptx` and `.resources`"
+_NEEDS_NO_COPY = ("array", "shape", "size", "ndim", "result_type")
 _MISSING = {
+    DEVICE: {"uuid": "tell devices apart by `index` and `model`"},
+    UFUNC: {"reduce": "use stdlib.reduce with the function of scalars"},
     STREAM: dict.fromkeys(("add_callback", "async_done"), "record an fc.Event, and wait for it in a thread"),
     ARRAY: dict.fromkeys(
         (
@@ -56,6 +71,10 @@ def call(c: Context, old: Any, new: Any) -> Any:
         template = tables.DEVICE_ATTRIBUTES.get(syntax.literal(old.args[1].value))
         if template and c.may_be(old.args[0].value, DEVICE):
             return c.fill(template, self=new.args[0].value)
+    if m.matches(old, m.Call(m.Name("str"), [m.Arg(), m.AtLeastN(n=1)])) and c.may_be(
+        old.args[0].value, MODEL
+    ):
+        return new.args[0].value
     if not isinstance(old.func, cst.Attribute) or not isinstance(new.func, cst.Attribute):
         return None
     method = old.func.attr.value
@@ -82,11 +101,7 @@ def call(c: Context, old: Any, new: Any) -> Any:
             else "fc.current_stream().wait(self)"
         )
         return _method(c, old, new, ["stream"], template)
-    if (
-        method == "decode"
-        and m.matches(owner, m.Attribute(attr=m.Name("name")))
-        and c.may_be(owner.value, DEVICE)
-    ):
+    if method == "decode" and c.may_be(owner, MODEL):
         return new.func.value
     return None
 
@@ -119,7 +134,7 @@ def element(c: Context, old: cst.Subscript, new: cst.Subscript) -> Any:
     is_array = isinstance(parent, cst.Subscript) or m.matches(
         parent, m.Attribute(attr=m.Name("copy_to_host") | m.Name("copy_to_device"))
     )
-    if is_target or is_array or is_compiled(c.module, old):
+    if is_target or is_array or _goes_to_numpy(c, old) or is_compiled(c.module, old):
         return None
     return c.fill("fc.fetch(element)", element=new.with_changes(lpar=[], rpar=[]))
 
@@ -138,9 +153,12 @@ def update(c: Context, old: cst.AugAssign, new: cst.AugAssign) -> Any:
     return cst.Assign([cst.AssignTarget(new.target)], value, new.semicolon)
 
 
-def iterated(c: Context, old: Any, new: Any) -> Any:
-    """A device array that the host loops over or unpacks."""
+def consumed(c: Context, old: Any, new: Any) -> Any:
+    """A device array that the host loops over, unpacks or gives to NumPy. Each of those copies numba's."""
     parent = c.module.parents[old]
+    if _goes_to_numpy(c, old) and not is_compiled(c.module, old):
+        is_array = any(kind[-1:] == ARRAY for kind in c.flow.kinds(c.module, old))
+        return c.fill("fc.to_host(array)", array=new) if is_array else new
     is_unpacked = m.matches(parent, m.Assign([m.AssignTarget(m.Tuple() | m.List())])) and parent.value is old
     is_source = is_unpacked or getattr(parent, "iter", None) is old
     if isinstance(parent, cst.Arg) and isinstance(call := c.module.parents[parent], cst.Call):
@@ -171,6 +189,14 @@ def synchronizing(c: Context, old: cst.With, new: cst.With) -> Any:
             ending = cst.Finally(cst.IndentedBlock([cst.SimpleStatementLine([wait])]))
             return cst.Try(new.body, finalbody=ending, leading_lines=new.leading_lines)
     return new
+
+
+def _goes_to_numpy(c: Context, node: cst.CSTNode) -> bool:
+    arg = c.module.parents[node]
+    if not isinstance(arg, cst.Arg) or arg.value is not node or arg.star:
+        return False
+    function: Any = getattr(c.module.parents[arg], "func", None)
+    return c.module.is_numpys(function) and c.module.code(function).rpartition(".")[2] not in _NEEDS_NO_COPY
 
 
 def _is_theirs(c: Context, owner: Any, method: str, kind: Any) -> bool:

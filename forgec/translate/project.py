@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from libcst import metadata
 from libcst.helpers import get_full_name_for_node
 
 from forgec.translate import tables
+from forgec.translate.syntax import literal
 
 # numba offers most names by several paths. These are the steps that tell nothing apart.
 _DETOURS = re.compile(
@@ -70,6 +71,11 @@ def canonical(name: str) -> str:
     return re.sub(r"^numba\.(?:cuda\.)?(?=(types|config)\b)|^numba\.(?=cuda\b)", "", name)
 
 
+def is_known(name: str) -> bool:
+    """Whether it, or something inside it, has a translation."""
+    return name in _STARRED
+
+
 def is_cuda(name: str | None) -> bool:
     return name is not None and name.partition(".")[0] == "cuda"
 
@@ -113,6 +119,28 @@ class Module:
         """The canonical name of the thing of numba's that an expression is, if it is one."""
         return next((canonical(found) for found in self.meanings(node) if isinstance(found, str)), None)
 
+    def is_numpys(self, node: Any) -> bool:
+        """Whether a name or a dotted one comes from NumPy."""
+        while isinstance(node, cst.Attribute):
+            node = node.value
+        found = self.scopes.get(node, self.globals)[node.value] if isinstance(node, cst.Name) else ()
+        for statement in (getattr(assignment, "node", None) for assignment in found):
+            if isinstance(statement, cst.Import):
+                return any(
+                    a.evaluated_name == "numpy" and bound_name(a) == node.value for a in statement.names
+                )
+            if isinstance(statement, cst.ImportFrom) and statement.module:
+                return self.code(statement.module).partition(".")[0] == "numpy"
+        return False
+
+    def is_gpu_ufunc(self, node: Any) -> bool:
+        """Whether it is a call of `vectorize` or `guvectorize` with `target="cuda"`."""
+        return (
+            isinstance(node, cst.Call)
+            and self.name_of(node.func) in ("numba.vectorize", "numba.guvectorize")
+            and any(literal(self.definition(arg.value)[1]) == "cuda" for arg in node.args)
+        )
+
     @functools.cached_property
     def calls(self) -> dict[cst.FunctionDef | None, list[cst.Call]]:
         """Its calls, by the innermost function that they are in."""
@@ -122,11 +150,22 @@ class Module:
             found.setdefault(next(functions, None), []).append(call)
         return found
 
+    def reached_calls(self, calls: Iterable[Any]) -> Iterator[tuple[Module, cst.Call]]:
+        """These calls, and all those in the functions that they lead to."""
+        seen, waiting = set(), [(self, call) for call in calls]
+        while waiting:
+            yield (item := waiting.pop())
+            match item[0].meanings(item[1].func):
+                case [Binding(home, cst.FunctionDef() as callee)] if callee not in seen:
+                    seen.add(callee)
+                    waiting += [(home, inner) for inner in home.calls.get(callee, [])]
+
     @functools.cached_property
     def uses_numba(self) -> bool:
         """Whether its host code uses numba for itself, as with `@njit`."""
         for node in self.nodes(cst.Name | cst.Attribute):
-            if isinstance(self.parents[node], cst.Attribute) or not self.is_reference(node):
+            parent = self.parents[node]
+            if isinstance(parent, cst.Attribute) or not self.is_reference(node) or self.is_gpu_ufunc(parent):
                 continue
             name = self.name_of(node) or ""
             if name.startswith("numba.") and name not in tables.CALLS and not is_setting(name):

@@ -11,11 +11,11 @@ import libcst.matchers as m
 from forgec.translate import functions, jit, objects, signatures, syntax, tables
 from forgec.translate.context import Context
 from forgec.translate.flow import Flow, compilers, enclosing_function
-from forgec.translate.project import Binding, Module, is_cuda, is_setting
+from forgec.translate.project import Binding, Module, canonical, is_cuda, is_known, is_setting
 
 _KERNEL_TEXT = re.compile(r"\bdef .*\bcuda\.(grid|threadIdx|atomic)\b", re.DOTALL)
-_WAITING = ("cas", "compare_and_swap", "exch")
-_UFUNC_MAKERS = ("numba.vectorize", "numba.guvectorize")
+_ANY_ATOMIC = ("cuda.atomic.",)
+_WAITING = ("cuda.atomic.cas", "cuda.atomic.compare_and_swap", "cuda.atomic.exch", "cuda.threadfence")
 
 
 def rewrite(module: Module, flow: Flow) -> cst.Module:
@@ -30,9 +30,8 @@ class _Rewriter(cst.CSTTransformer):
         self._signatures = jit.named_signatures(c)
 
     def on_visit(self, node: cst.CSTNode) -> bool:
-        return not (
-            isinstance(node, cst.Import | cst.ImportFrom) or self._is_pointless(node) or self._is_type(node)
-        )
+        is_whole = isinstance(node, cst.Import | cst.ImportFrom) or self._tested_name(node)
+        return not (is_whole or self._is_pointless(node) or self._is_type(node))
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         old, new, c = original_node, updated_node, self.c
@@ -43,7 +42,7 @@ class _Rewriter(cst.CSTTransformer):
         elif isinstance(old, cst.BaseExpression):
             if (changed := self._expression(old, new)) is not None and changed is not new:
                 new = syntax.in_place_of(old, self.module.parents[old], changed)
-            return objects.iterated(c, old, new)
+            return objects.consumed(c, old, new)
         elif isinstance(old, cst.SimpleStatementLine) and "#" in self.module.code(old):
             return new.with_changes(leading_lines=[*new.leading_lines, *syntax.lost_comments(old, new)])
         elif isinstance(old, cst.FunctionDef):
@@ -88,10 +87,10 @@ class _Rewriter(cst.CSTTransformer):
             return jit.called(self.c, old, new)
         if "cuda.jit" in compilers(self.module, old) and self._is_recursive(old):
             self.module.report(old, "every call in a kernel is inlined, so it cannot recurse", "write a loop")
-        if name in _UFUNC_MAKERS and any(self.c.constant(arg.value) == "cuda" for arg in old.args):
-            self.module.report(
-                old, "cannot translate a ufunc for the GPU", "use stdlib.map, or write a kernel"
-            )
+        if self.module.is_gpu_ufunc(old):
+            return jit.ufunc(self.c, old)
+        if (tested := self._tested_name(old)) is not None:
+            return cst.Name(str(is_known(tested)))
         if name and (name in tables.CALLS or name in tables.SPECIAL) and self._applies(name, old):
             return functions.call(self.c, name, old, new)
         return objects.call(self.c, old, new)
@@ -163,19 +162,24 @@ class _Rewriter(cst.CSTTransformer):
                 )
             case cst.Expr(value=cst.Call(args=args)) if not self.module.uses_numba:
                 return any(is_setting(name_of(arg.value)) for arg in args)
-            case cst.Global():
+            case cst.Global() | cst.Del():
                 return "cuda.jit" in compilers(self.module, node)
         return False
 
+    def _tested_name(self, node: cst.CSTNode) -> str | None:
+        """What `hasattr(cuda, "name")` asks for."""
+        match node:
+            case cst.Call(
+                func=cst.Name(value="hasattr"), args=[owner, cst.Arg(value=cst.SimpleString() as text)]
+            ):
+                name = canonical(f"numba.{self.module.name_of(owner.value)}.{syntax.literal(text)!s}")
+                return name if is_cuda(name) else None
+        return None
+
     def _is_recursive(self, call: cst.Call) -> bool:
-        caller, seen, waiting = enclosing_function(self.module, call), set(), [(self.module, call)]
-        while waiting:
-            module, call = waiting.pop()
-            match module.meanings(call.func):
-                case [Binding(home, cst.FunctionDef() as callee)] if callee not in seen:
-                    seen.add(callee)
-                    waiting += [(home, inner) for inner in home.calls.get(callee, [])]
-        return caller in seen
+        caller = enclosing_function(self.module, call)
+        reached = self.module.reached_calls([call])
+        return any(module.meanings(inner.func) == [Binding(self.module, caller)] for module, inner in reached)
 
     def _is_source(self, node: cst.CSTNode) -> bool:
         is_docstring = isinstance(self.module.parents[node], cst.Expr)
@@ -190,13 +194,17 @@ class _Rewriter(cst.CSTTransformer):
 
     def _spinning(self, old: cst.While, new: Any) -> Any:
         """A loop that waits for another thread has to let that one run."""
-        tested, inside = (self._atomics(part) for part in (old.test, old.body))
-        if not (tested or inside.intersection(_WAITING)):
+        if not (self._polls(old.test, _ANY_ATOMIC) or self._polls(old.body, _WAITING)):
             return new
         spin = cst.Expr(self.c.fill("fc.spin()"))
         line = cst.SimpleStatementLine([spin]) if isinstance(new.body, cst.IndentedBlock) else spin
         return new.with_changes(body=new.body.with_changes(body=[line, *new.body.body]))
 
-    def _atomics(self, node: cst.CSTNode) -> set[str]:
-        names = (self.module.name_of(call.func) or "" for call in m.findall(node, m.Call()))  # type: ignore[attr-defined]
-        return {name.removeprefix("cuda.atomic.") for name in names if name.startswith("cuda.atomic.")}
+    def _polls(self, node: cst.CSTNode, names: tuple[str, ...]) -> bool:
+        """Whether it calls one of these, or an atomic that only reads, itself or through helpers."""
+        for module, call in self.module.reached_calls(m.findall(node, m.Call())):
+            name = module.name_of(call.func) or ""
+            is_read = name.startswith(_ANY_ATOMIC) and call.args and syntax.literal(call.args[-1].value) == 0
+            if is_read or name.startswith(names):
+                return True
+        return False

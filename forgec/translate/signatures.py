@@ -30,11 +30,16 @@ _NAMED_SO = m.Name(m.MatchRegex(r"(\w+_)?sig(nature)?s?"))
 _UNKNOWN = "cannot read this signature", "convert the scalar arguments in the body, as in `n = np.int32(n)`"
 
 
-def read(module: Module, node: Any, names: list[str]) -> Signature:
-    """For a function with these parameters. Of several signatures, it keeps what they have in common."""
+def each(module: Module, node: Any) -> list[Signature]:
+    """Of one signature, or a list of them."""
     home, found = module.definition(node)
     choices = [item.value for item in found.elements] if isinstance(found, cst.List) else [found]
-    signatures = [_Reader(module, *home.definition(choice)).signature() for choice in choices]
+    return [_Reader(module, *home.definition(choice)).signature() for choice in choices]
+
+
+def read(module: Module, node: Any, names: list[str]) -> Signature:
+    """For a function with these parameters. Of several signatures, it keeps what they have in common."""
+    signatures = each(module, node)
     if not signatures or (names and any(len(s.parameters) != len(names) for s in signatures)):
         raise Unreadable(*_UNKNOWN)
     columns = list(zip(*(signature.parameters for signature in signatures), strict=False))

@@ -110,8 +110,9 @@ _CALLS = {
     "cuda.fp16.hneg(a)": "-a",
     "cuda.fp16.habs(a)": "abs(a)",
     "cuda.to_device(obj, stream, copy, to)": "fc.to_device(obj)",
-    f"cuda.device_array{_ALLOCATION}": "fc.empty(shape, dtype=dtype)",
-    "cuda.device_array_like(ary, stream)": "fc.empty_like(ary)",
+    # The driver's new memory is clear in practice, and programs add to it. forgec's pool reuses memory.
+    f"cuda.device_array{_ALLOCATION}": "fc.zeros(shape, dtype=dtype)",
+    "cuda.device_array_like(ary, stream)": "fc.zeros_like(ary)",
     **{
         f"cuda.{kind}_array{_ALLOCATION}": "fc.pinned(shape, dtype=dtype)"
         for kind in ("pinned", "mapped", "managed")
@@ -194,6 +195,7 @@ DEVICE_ATTRIBUTES = {
     **{f"MAX_BLOCK_DIM_{letter}": f"self.limits.max_block[{axis}]" for axis, letter in enumerate("XYZ")},
     **{f"MAX_GRID_DIM_{letter}": f"self.limits.max_grid[{axis}]" for axis, letter in enumerate("XYZ")},
     "get_memory_info": "self.memory",
+    "supports_float16": "True",
     "synchronize": "fc.synchronize",
     "reset": "self.trim",
     "deallocations": "self",

@@ -1,9 +1,10 @@
 """Device arrays, followed through host code."""
 
+import numpy as np
 import pytest
 
 HEAD = """
-import dataclasses, types
+import dataclasses, functools, types
 import numpy as np
 from numba import cuda
 
@@ -25,6 +26,7 @@ ROUTES = {
     "rest": "def first(*arrays): return arrays[0]\na = first(new())",
     "spread": "def second(x, y): return y\na = second(*(0, new()))",
     "default": "def given(x=new()): return x\na = given()",
+    "partial": "def same(x): return x\nfunctools.partial(same, new())\na = same(eval('new()'))",
 }
 
 
@@ -76,3 +78,23 @@ def test_an_updated_index_is_evaluated_once(execute):
 def test_mapped_arrays_have_the_copying_methods(execute):
     text = "a = cuda.managed_array(2)\na.copy_to_device(new())\nb = a.copy_to_host()\na[0] = 7\n"
     assert execute(HEAD + text)["b"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "use", ["np.asarray(a)", "np.copy(a)", "np.unique(a)", "np.concatenate([a[:1], a[1:]])", "ravel(a=a)"]
+)
+def test_numpy_gets_a_copy_on_the_host(execute, use):
+    found = execute(f"{HEAD}from numpy import ravel\na = new()\nb = {use}\na[1] = 7\n")["b"]
+    assert type(found) is np.ndarray and found.tolist() == [0, 1]
+
+
+def test_new_device_arrays_are_clear(execute):
+    text = "for _ in range(3):\n    a, b = cuda.device_array(2), cuda.device_array_like(new())\n"
+    text += "    seen = a[1], b[1]\n    a[1] = b[1] = 7\n    del a, b\n"
+    assert execute(HEAD + text)["seen"] == (0, 0)
+
+
+def test_a_devices_name_is_text_and_its_counts_divide(execute, device):
+    text = "gpu = cuda.get_current_device()\nname = gpu.name\n"
+    text += "found = name.decode(), str(name, 'utf-8'), 0 % gpu.ASYNC_ENGINE_COUNT\n"
+    assert execute(HEAD + text)["found"] == (device.model, device.model, 0)

@@ -267,3 +267,21 @@ def test_a_precision_that_the_program_chooses(execute):
         """,
     )
     assert found["results"] == [2 * float(np.float32(0.1))] * 3 and type(found["results"][0]) is np.float64
+
+
+def test_atomics_on_the_halves_of_complex_numbers(execute):
+    found = execute("""
+        import numpy as np
+        from numba import cuda
+
+        @cuda.jit
+        def deposit(field):
+            weight = cuda.grid(1)
+            cuda.atomic.add(field.real, (1, 0), weight)
+            cuda.atomic.add(field.imag, (1, 0), field.nbytes)
+            del weight
+
+        field = np.zeros((2, 1), np.complex64)
+        deposit[1, 4](field)
+        """)
+    assert found["field"].tolist() == [[0], [6 + 64j]]

@@ -60,7 +60,7 @@ def test_comments_layout_and_host_code_stay(port):
             x[i, j] = half(fc.thread_idx(1))  # by row
 
         # square
-        x = fc.empty(
+        x = fc.zeros(
             (4, 4),  # the default
         )
         ''')
@@ -115,7 +115,10 @@ def test_numbas_types_stay_for_njit(port):
         ("f = cuda.declare_device('f', 'int32()')", "foreign C"),
         ("k = cuda.jit(link=['a.cu'])(print)", "foreign code"),
         ("k = cuda.jit(make_signature())(print)", "convert the scalar arguments"),
-        ("numba.vectorize(['f4(f4)'], target='cuda')", "stdlib.map"),
+        ("numba.guvectorize(['void(f4[:], f4[:])'], '(n)->(n)', target='cuda')", "write a kernel"),
+        ("numba.vectorize(make_signatures(), target='cuda')", "stdlib.ufunc"),
+        ("numba.vectorize(['f4(f4, f4)'], target='cuda')(max).reduce", "stdlib.reduce"),
+        ("cuda.get_current_device().uuid", "`index`"),
         ("cuda.stream().add_callback(print)", "fc.Event"),
         ("exec('def k(x): x[cuda.grid(1)] = 1')", "fc.from_source"),
         ("cuda.libdevice.j0(1.0)", "fc.asm"),
@@ -189,3 +192,26 @@ def test_scripts_are_translated_and_notebooks_reported(port, tmp_path):
     assert status == 1
     assert "study.ipynb:2: " in report
     assert "fc.synchronize()" in (tmp_path / "out" / "tool").read_text()
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while not ready(flag):\n        pass",
+        "while True:\n        if cuda.atomic.add(flag, 0, 0):\n            break",
+        "while flag[0] == 0:\n        cuda.threadfence()",
+    ],
+)
+def test_every_way_of_waiting_lets_other_threads_run(port, loop):
+    head = "from numba import cuda\ndef ready(flag):\n    return cuda.atomic.max(flag, 0, -1)\n"
+    assert "fc.spin()" in port(f"{head}@cuda.jit\ndef k(flag):\n    {loop}\n")[1]
+
+
+def test_asking_what_numba_has(execute):
+    text = "from numba import cuda\nfound = [hasattr(cuda, 'external_stream'), hasattr(cuda, 'atomic'), "
+    assert execute(text + "hasattr(cuda, 'cg')]\n")["found"] == [True, True, False]
+
+
+def test_a_module_without_cuda_keeps_its_unused_imports(port):
+    text = "from numba import njit, float64, int32\n\n@njit\ndef f(x):\n    return x\n"
+    assert port(text)[:2] == (0, text)
