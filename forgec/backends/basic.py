@@ -39,18 +39,8 @@ def _capacity(size: int) -> int:
     return round_up(size, max(2 ** size.bit_length() // 16, _LEAST_BYTES))
 
 
-class BasicQueue(Queue):
+class ListingQueue(Queue):
     """A graph is the list of its calls, which a replay makes again."""
-
-    device: BasicDevice
-
-    def __init__(self, device: BasicDevice) -> None:
-        super().__init__(device)
-        try:
-            self.stream = device.idle_streams.pop()
-        except IndexError:
-            self.stream = device.new_stream()
-        weakref.finalize(self, device.idle_streams.append, self.stream).atexit = False
 
     @abc.abstractmethod
     def start_copy(self, target: int, source: int, size: int) -> None: ...
@@ -63,23 +53,8 @@ class BasicQueue(Queue):
         self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes
     ) -> None: ...
 
-    def allocate(self, size: int, zeroed: bool = False) -> Allocation:
-        # A graph's memory lives as long as the graph does, so allocating it is no part of the graph.
-        queue = self if self.recording is None else self.device.default_queue
-        memory = self.device.take(size, queue)
-        if zeroed:
-            queue.zero(memory.pointer, size)
-        if self.recording is not None:
-            self.recording.uses[memory] = True
-        return memory
-
-    def borrow(self, owner: object) -> None:
-        """Only pinned memory is still in use after a call, and that is freed once the device is idle."""
-
     def copy(self, target: int, source: int, size: int) -> None:
         self._submit("start_copy", target, source, size)
-        if self.recording is None and not any(map(self.device.is_pinned, (target, source))):
-            self.finish()
 
     def zero(self, pointer: int, size: int) -> None:
         if size:
@@ -101,6 +76,36 @@ class BasicQueue(Queue):
             getattr(self, step)(*args)
         else:
             self.recording.work.append((step, args))
+
+
+class BasicQueue(ListingQueue):
+    device: BasicDevice
+
+    def __init__(self, device: BasicDevice) -> None:
+        super().__init__(device)
+        try:
+            self.stream = device.idle_streams.pop()
+        except IndexError:
+            self.stream = device.new_stream()
+        weakref.finalize(self, device.idle_streams.append, self.stream).atexit = False
+
+    def allocate(self, size: int, zeroed: bool = False) -> Allocation:
+        # A graph's memory lives as long as the graph does, so allocating it is no part of the graph.
+        queue = self if self.recording is None else self.device.default_queue
+        memory = self.device.take(size, queue)
+        if zeroed:
+            queue.zero(memory.pointer, size)
+        if self.recording is not None:
+            self.recording.uses[memory] = True
+        return memory
+
+    def borrow(self, owner: object) -> None:
+        """Only pinned memory is still in use after a call, and that is freed once the device is idle."""
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        super().copy(target, source, size)
+        if self.recording is None and not any(map(self.device.is_pinned, (target, source))):
+            self.finish()
 
 
 class BasicDevice(Device):

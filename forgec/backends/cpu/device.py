@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from forgec.backends.basic import ListingQueue
 from forgec.backends.cpu import linker, scheduler, workers, writer
 from forgec.backends.cpu.checker import findings, meetings, state, watch
-from forgec.backends.device import Allocation, Device, Dim3, Marker, Queue, Recording
+from forgec.backends.cpu.crew import Crew
+from forgec.backends.device import Allocation, Device, Dim3, Marker, Queue
 from forgec.backends.target import Compiled, Target
 from forgec.errors import DeviceError, KernelError, explain
 from forgec.tree.nodes import Program
@@ -45,12 +47,16 @@ class _Function(NamedTuple):
     free_shadow: Any
 
 
+def _host_bytes(size: int, zeroed: bool, spare: int = 0) -> np.ndarray:
+    try:
+        return (np.zeros if zeroed else np.empty)(size + spare, np.uint8)
+    except (MemoryError, ValueError):
+        raise DeviceError(f"out of memory: the host cannot allocate {size:,} bytes") from None
+
+
 class _HostMemory(Allocation):
     def __init__(self, size: int, zeroed: bool, queue: Queue) -> None:
-        try:
-            self._bytes = (np.zeros if zeroed else np.empty)(size + _ALIGNMENT, np.uint8)
-        except (MemoryError, ValueError):
-            raise DeviceError(f"out of memory: the host cannot allocate {size:,} bytes") from None
+        self._bytes = _host_bytes(size, zeroed, _ALIGNMENT)
         address = self._bytes.ctypes.data
         super().__init__(address + -address % _ALIGNMENT, size, queue)
 
@@ -69,7 +75,7 @@ class _Moment(Marker):
         return self.time - start.time
 
 
-class CpuQueue(Queue):
+class CpuQueue(ListingQueue):
     device: CpuDevice
 
     def allocate(self, size: int, zeroed: bool = False) -> Allocation:
@@ -77,15 +83,6 @@ class CpuQueue(Queue):
 
     def borrow(self, owner: object) -> None:
         pass
-
-    def copy(self, target: int, source: int, size: int) -> None:
-        self._submit(ctypes.memmove, target, source, size)
-
-    def zero(self, pointer: int, size: int) -> None:
-        self._submit(ctypes.memset, pointer, 0, size)
-
-    def launch(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes) -> None:
-        self._submit(self.device.run, function, grid, block, parameters)
 
     def mark(self, timed: bool = False) -> Marker:
         return _Moment()
@@ -96,19 +93,16 @@ class CpuQueue(Queue):
     def finish(self) -> None:
         pass
 
-    def start_recording(self) -> None:
-        self.recording = Recording()
-        self.recording.work = []
+    def start_copy(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
 
-    def replay(self, recording: Recording) -> None:
-        for step, args in recording.work:
-            self._submit(step, *args)
+    def start_zero(self, pointer: int, size: int) -> None:
+        ctypes.memset(pointer, 0, size)
 
-    def _submit(self, step: Callable[..., object], *args: object) -> None:
-        if self.recording is None:
-            step(*args)
-        else:
-            self.recording.work.append((step, args))
+    def start_launch(
+        self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes
+    ) -> None:
+        self.device.run(function, grid, block, parameters)
 
 
 class CpuDevice(Device):
@@ -137,13 +131,13 @@ class CpuDevice(Device):
     def _start_workers(self) -> None:
         # A launch takes every core, so launches from several host threads take turns.
         self._turn = threading.RLock()
-        self._workers = ThreadPoolExecutor(max(self.sm_count - 1, 1), "forgec")
+        self._crew = Crew(self.sm_count - 1)
 
     def new_queue(self) -> Queue:
         return CpuQueue(self)
 
     def shared_with_host(self, size: int) -> tuple[np.ndarray, int]:
-        memory = np.zeros(size, np.uint8)
+        memory = _host_bytes(size, zeroed=True)
         return memory, memory.ctypes.data
 
     def load(self, compiled: Compiled) -> _Function:
@@ -208,10 +202,10 @@ class CpuDevice(Device):
         helpers: list[Future[None]] = []
 
         def work(rank: int) -> None:
-            # Workers wake each other in a tree, so a short launch pays for one call to the pool.
+            # Workers wake each other in a tree, so a short launch pays for one call to the crew.
             for other in range(max(2 * rank, 1), min(2 * rank + 2, len(calls))):
                 if launch[workers.NEXT_BLOCK] < launch[workers.BLOCKS]:
-                    helpers.append(self._workers.submit(work, other))
+                    helpers.append(self._crew.submit(functools.partial(work, other)))
             function.entry(*calls[rank])
 
         try:
