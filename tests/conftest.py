@@ -1,6 +1,7 @@
 import collections
 import os
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ os.environ.setdefault("FORGEC_CACHE_DIR", str(Path(__file__).parents[1] / "build
 
 import forgec as fc
 from forgec.runtime import shortcuts
+
+# For `bench`. It comes last, so that the forgec under test is the installed one.
+sys.path.append(str(Path(__file__).parents[1]))
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

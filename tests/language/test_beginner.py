@@ -7,20 +7,7 @@ import pytest
 from support import assemble, run
 
 import forgec as fc
-
-
-@fc.kernel
-def saxpy(a, x, y):
-    i = fc.global_idx()
-    if i < len(y):
-        y[i] += a * x[i]
-
-
-@fc.kernel
-def stencil(u, out):
-    j, i = fc.global_idx(0), fc.global_idx(1)
-    if 0 < i < u.shape[0] - 1 and 0 < j < u.shape[1] - 1:
-        out[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+from bench.beginner import matmul, saxpy, stencil
 
 
 @fc.kernel
@@ -28,16 +15,6 @@ def flat_stencil(u, out):
     i, j = divmod(fc.global_idx(), 64)
     if i >= 1 and i < u.shape[0] - 1 and j >= 1 and j + 1 < u.shape[1]:
         out[i][j] = (u[i - 1][j] + u[i + 1][j] + u[i][j - 1] + u[i][j + 1]) / 4
-
-
-@fc.kernel
-def matmul(a, b, c):
-    j, i = fc.global_idx(0), fc.global_idx(1)
-    if i < c.shape[0] and j < c.shape[1]:
-        total = 0.0
-        for k in range(a.shape[1]):
-            total += a[i, k] * b[k, j]
-        c[i, j] = total
 
 
 def matrices(count):

@@ -16,16 +16,10 @@ from numpy.testing import assert_array_equal
 from stand_in import OWN_CONTEXT, StandInDevice
 
 import forgec as fc
+from bench.beginner import saxpy
 from forgec.runtime import geometry, shortcuts
 
 SCALE = 3
-
-
-@fc.kernel
-def saxpy(a, x, y):
-    i = fc.global_idx()
-    if i < len(y):
-        y[i] += a * x[i]
 
 
 @fc.kernel

@@ -8,14 +8,8 @@ import numpy as np
 import pytest
 
 import forgec as fc
+from bench.beginner import saxpy
 from forgec import stdlib
-
-
-@fc.kernel
-def saxpy(a, x, y):
-    i = fc.global_idx()
-    if i < len(y):
-        y[i] += a * x[i]
 
 
 @fc.kernel

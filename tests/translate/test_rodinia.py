@@ -1,14 +1,8 @@
-import sys
-from pathlib import Path
-
 import pytest
 from samples import binary
 from tools import need_rocm
 
 import forgec as fc
-
-sys.path.append(str(Path(__file__).parents[2]))
-
 from bench import rodinia
 
 
