@@ -60,6 +60,8 @@ class Array(View, Methods):
         queue = chosen_queue(stream or None, self.device, [self])
         if queue.active_recording() is not None:
             raise ValueError("an array cannot be read while a graph is being captured: nothing has run yet")
+        if not isinstance(out, np.ndarray | None):
+            raise TypeError(f"`out` must be a NumPy array, not {type(out).__name__}")
         if out is not None and (out.size, out.dtype) != (self.size, self.dtype):
             raise ValueError(f"cannot copy {self!r} to {out.dtype}{list(out.shape)}")
         if out is not None and (self.device.is_host or not out.flags.carray):
@@ -114,7 +116,8 @@ class Array(View, Methods):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False and not self.device.is_host:
             raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
-        array = self.on_host() if self.device.is_host and not copy else self.numpy()
+        shares = self.device.is_host and not copy and not self._is_being_captured()
+        array = self.on_host() if shares else self.numpy()
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __dlpack__(
@@ -156,7 +159,10 @@ class Array(View, Methods):
         return f"Array({self._text(', ', 'Array(')}, {shape}dtype={self._element}, device={self.device})"
 
     def _is_readable(self) -> bool:
-        return self.owner is not None and chosen_queue(None, self.device, [self]).active_recording() is None
+        return self.owner is not None and not self._is_being_captured()
+
+    def _is_being_captured(self) -> bool:
+        return chosen_queue(None, self.device, [self]).active_recording() is not None
 
     def _text(self, separator: str, prefix: str) -> str:
         """Of a large array, only the corners that NumPy would show are fetched."""

@@ -14,10 +14,11 @@ from forgec.backends.device import Device
 from forgec.backends.registry import default_device
 from forgec.backends.target import Compiled
 from forgec.errors import CompileError
+from forgec.frontend.captures import members
 from forgec.frontend.source import source_of
 from forgec.runtime import geometry, pickling, tuning_file
 from forgec.runtime.checking import is_checked
-from forgec.runtime.foreign import adopt
+from forgec.runtime.foreign import adopt, untraced
 from forgec.runtime.kernel import Kernel, kernel
 from forgec.runtime.streams import Stream, chosen_queue, use_queue
 from forgec.runtime.views import View
@@ -61,7 +62,7 @@ class _Candidate(NamedTuple):
         return functools.partial(launch, *call.args, **call.kwargs, **self.constants)
 
 
-class Autotuned:
+class Autotuned(pickling.FunctionLike):
     """A kernel with a list of configurations. It is launched as a kernel is, less those arguments."""
 
     def __init__(
@@ -72,8 +73,9 @@ class Autotuned:
         """The kernel itself, which takes a configuration as keywords."""
         self._name = inner._function.__qualname__
         self._candidates = [self._candidate(config) for config in configs]
+        self._tuned = {name for candidate in self._candidates for name in candidate.constants}
         for name in key:
-            if name not in inner._signature.parameters or any(name in config for config in configs):
+            if name not in inner._signature.parameters or name in self._tuned:
                 raise ValueError(f"`key` names `{name}`, which is not an argument that {self._name} is given")
         self._key = key
         self._quiet = quiet
@@ -118,6 +120,7 @@ class Autotuned:
                 )
         return _Candidate(config, self.kernel.with_options(**options) if options else self.kernel, constants)
 
+    @untraced
     def _launch(self, launcher: Any, sizes: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> None:
         call = _Call(launcher, sizes, args, kwargs)
         device, key = self._situation(args, kwargs, call.stream)
@@ -133,7 +136,15 @@ class Autotuned:
 
     def _situation(self, args: tuple[Any, ...], kwargs: dict[str, Any], stream: Any) -> tuple[Device, str]:
         """Where a call runs, and what tells it from others: its key, and all its arrays' element types."""
-        given = self.kernel._signature.bind_partial(*args, **kwargs).arguments
+        try:
+            given = self.kernel._signature.bind_partial(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{self._name}{self.kernel._parameter_names()}: {error}") from None
+        if clashes := self._tuned.intersection(given):
+            raise TypeError(
+                f"{self._name} is given `{min(clashes)}`, which its configurations set: "
+                "leave it out, and pass the arguments after it by keyword"
+            )
         views: list[View] = []
         parts = [(name, _describe(value, name in self._key, views)) for name, value in given.items()]
         device = (
@@ -201,7 +212,11 @@ def _time(candidate: _Candidate, call: _Call) -> float | None:
         inner._bind(call.args, call.kwargs | candidate.constants), call.stream
     )
     views = variant.views(values)
-    written = [view for view, (_, buffer) in zip(views, variant.arrays, strict=True) if buffer.written]
+    written = [
+        _without_repeats(view)
+        for view, (_, buffer) in zip(views, variant.arrays, strict=True)
+        if buffer.written
+    ]
     with use_queue(chosen_queue(call.stream, device, views)):
         originals = [(copy(view), view) for view in written if view.writable]
 
@@ -226,14 +241,20 @@ def _time(candidate: _Candidate, call: _Call) -> float | None:
             restore()
 
 
+def _without_repeats(view: View) -> View:
+    """Atomics may write to a broadcast view, but a copy may not."""
+    lengths = (n if stride else min(n, 1) for n, stride in zip(view.shape, view.strides, strict=True))
+    return view.window(tuple(lengths), view.strides)
+
+
 def _shortest(work: Callable[[], None], device: Device) -> float:
     return min(benchmark(work, samples=_SAMPLES, graph=True, device=device).samples)
 
 
 def _describe(value: Any, in_full: bool, views: list[View]) -> str:
     """Text that is the same in every process. Unless `in_full`, it has only arrays' element types."""
-    if isinstance(value, tuple):
-        parts = [_describe(item, in_full, views) for item in value]
+    if (items := members(value)) is not None:
+        parts = [_describe(item, in_full, views) for item in items]
         return f"({', '.join(parts)})" if any(parts) else ""
     if (view := adopt(value)) is not None:
         views.append(view)

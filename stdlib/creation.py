@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -39,7 +40,7 @@ def like(model: Any, array: Any) -> Any:
     if not isinstance(array, Array) or allocator_like(model, array.shape, array.dtype) is None:
         return array
     if isinstance(model, np.ndarray):
-        return np.asarray(array)
+        return array.on_host()
     library = sys.modules["torch" if is_a(model, "torch", "Tensor") else "cupy"]
     # torch has no negative strides.
     return library.from_dlpack(array if min(array.strides, default=0) >= 0 else array.copy())
@@ -173,7 +174,7 @@ def scratch(name: Hashable, count: int, dtype: Any, device: Where = None) -> Arr
     They belong to the current stream, or to the graph that is being captured, so launches that use them
     never overlap. They are zeros at first, after they have grown, and after a `KernelError`.
     """
-    if count < 0:
+    if operator.index(count) < 0:
         raise ValueError(f"the count cannot be negative: {count}")
     return Array.of(scratch_view(current_queue(find_device(device)), name, count, to_dtype(dtype)))[:count]
 

@@ -28,6 +28,8 @@ __all__ = ["Generator", "exponential", "integers", "normal", "philox", "uniform"
 _ROUNDS = 10
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+# A lock of its own would keep a generator from being pickled or copied.
+_advancing = threading.Lock()
 
 
 def philox(counter: Any, key: Any) -> Any:
@@ -127,7 +129,6 @@ class Generator:
         self.device = find_device(device)
         self._seed = np.uint64(seed)
         self._quads = 0
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (int(self._seed), self.device.name), {"_quads": self._quads}
@@ -180,7 +181,7 @@ class Generator:
 
     def _fill(self, distribution: Any, size: Any, dtype: Any) -> Array:
         result = creation.empty(() if size is None else size, dtype, self.device)
-        with self._lock:
+        with _advancing:
             first, self._quads = self._quads, self._quads + -(-result.size // 4)
         _draw(result.reshape(-1), distribution, self._seed, np.uint64(first))
         return result

@@ -26,6 +26,10 @@ def shift(points, by, n: fc.Const[int]):
     fc.barrier()
     points[0, 1] = tile[1]
 
+@fc.autotune([{"n": 3}, {"n": 4}])
+def tuned(x, n: fc.Const[int]):
+    x[0] = n
+
 if __name__ == "__main__":
     raise SystemExit("a script's main part must not run")
 """
@@ -42,6 +46,11 @@ def inspect(tmp_path, capsys):
         return status, "".join(capsys.readouterr())
 
     return run
+
+
+def test_an_autotuned_kernel_shows_its_first_configuration(inspect):
+    status, printed = inspect("tuned", "int32[:]", "--emit", "llvm")
+    assert status == 0 and "store i32 3" in printed
 
 
 def test_the_demo_checks_each_primitive(device, capsys):

@@ -98,7 +98,7 @@ def _named_device(name: str) -> Device:
 @functools.cache
 def find_target(name: str) -> Target:
     if not isinstance(name, str):
-        raise TypeError(f"a target is a name such as 'sm_90' or 'cpu', not {name!r}")
+        raise TypeError(f"a target is a name such as 'sm_90' or 'cpu', not a {type(name).__name__}")
     for backend in BACKENDS:
         with _lock:
             target = _backend(backend).find_target(name)

@@ -67,6 +67,11 @@ class Target:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from forgec.backends.registry import find_target
+
+        return find_target, (self.name,)
+
     @property
     def loads_from_tree(self) -> bool:
         """Whether its device needs the typed tree beside the code."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from forgec.backends.target import Compiled
 from forgec.runtime.kernel import Kernel
+from forgec.stdlib.autotuning import Autotuned
 from forgec.types.composites import field_names
 from forgec.types.dtypes import dtype
 from forgec.types.scalars import BY_CLASS, SCALARS
@@ -27,7 +28,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         default="",
         help='types or values, as in "float, float32[:], Quat[:, ::2], 128": `:` is a contiguous axis',
     )
-    parser.add_argument("--target", default="sm_90", help="sm_75 or later, or cpu (default: sm_90)")
+    parser.add_argument("--target", default="sm_90", help="sm_90 (the default), gfx942, spirv, cpu and so on")
     parser.add_argument("--emit", choices=("ptx", "llvm", "asm", "resources", "tree"), default="asm")
 
 
@@ -36,9 +37,9 @@ def run(options: argparse.Namespace) -> int:
     if not file:
         raise ValueError(f"name the kernel as FILE:KERNEL, not {options.kernel!r}")
     names = _run_file(Path(file))
-    if not isinstance(names.get(name), Kernel):
-        kernels = ", ".join(key for key, value in names.items() if isinstance(value, Kernel)) or "none"
-        raise ValueError(f"{file} has no kernel `{name}` (its kernels: {kernels})")
+    kernels = [key for key, value in names.items() if isinstance(value, Kernel | Autotuned)]
+    if name not in kernels:
+        raise ValueError(f"{file} has no kernel `{name}` (its kernels: {', '.join(kernels) or 'none'})")
     try:
         nodes = ast.parse(f"[{options.args}]", mode="eval").body.elts  # type: ignore[attr-defined]
     except (SyntaxError, AttributeError):

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from forgec.runtime.streams import current_queue
 from forgec.runtime.views import Shape, View, contiguous_strides
 from forgec.types.dtypes import to_dtype
 from forgec.types.scalars import SCALARS
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _NEVER_ARRAYS = (
     int,
@@ -86,6 +89,20 @@ def numpy_view(array: np.ndarray) -> View:
     return View(find_device("cpu"), pointer, array.shape, array.strides, array.dtype, array, not read_only)
 
 
+def untraced(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Hides a function from `torch.compile`, which would trace forgec's compiler as a part of the model."""
+    hidden: Any = None
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        nonlocal hidden
+        if hidden is None and "torch._dynamo" in sys.modules:
+            hidden = sys.modules["torch"].compiler.disable(function)
+        return (hidden or function)(*args, **kwargs)
+
+    return call
+
+
 def is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -99,7 +116,10 @@ def _from_torch(dtype: Any) -> np.dtype:
 
 
 def _torch_view(tensor: Any) -> View:
-    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+    torch = sys.modules["torch"]
+    if torch.jit.is_tracing():
+        raise TypeError("torch.jit.trace would not see this call: make it from a torch.library operator")
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("sparse and nested tensors are not supported: make a dense one")
     if tensor.is_conj():
         raise ValueError(
@@ -113,12 +133,13 @@ def _torch_view(tensor: Any) -> View:
     try:
         # The storage outlives `tensor.data = ...`, and brings no autograd graph with it.
         storage = tensor.untyped_storage()
-        pointer = tensor.data_ptr() if storage.device.type == place.type else 0
+        pointer = tensor.data_ptr() if storage.device.type == place.type and storage.data_ptr() else 0
     except RuntimeError:
         storage, pointer = None, 0
     if not pointer and tensor.numel():
         raise TypeError(
-            "the tensor has no memory, as under tracing or vmap: call forgec from a torch.library operator"
+            "the tensor has no memory: its storage has been freed, or it is under tracing or vmap, "
+            "where forgec has to be called from a torch.library operator"
         )
     device = find_device(str(place) if place.type == "cuda" else "cpu")
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
@@ -133,9 +154,11 @@ def _cupy_view(array: Any) -> View:
 
 
 def _dlpack_view(array: Any) -> View:
-    kind, index = array.__dlpack_device__()
     # JAX's capsules have no flags to say so.
     immutable = is_a(array, "jax", "Array")
+    if immutable and array.is_deleted():
+        raise ValueError("the JAX array has been deleted or donated")
+    kind, index = array.__dlpack_device__()
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
         return dlpack.view_of(array, find_device("cpu"), None, immutable)
     if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):

@@ -36,7 +36,7 @@ _MOST_VARIANTS = 64
 _MOST_LOWERINGS = 4
 
 
-class Kernel(Repeatable):
+class Kernel(Repeatable, pickling.FunctionLike):
     """A function that runs once for each thread of a grid. `@fc.kernel` makes one.
 
     Launch it as `kernel[grid, block](...)`, with optionally a stream and bytes of dynamic shared memory.

@@ -17,7 +17,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Self
 
 from forgec.errors import CompileError
 from forgec.frontend import registry, source
@@ -27,7 +27,19 @@ from forgec.types.composites import Composite, field_annotations, field_names
 _is_own: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
-class Portable:
+class FunctionLike:
+    """Like a function, it is its own copy. One made by pickling would stop following the names it reads."""
+
+    __slots__ = ()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Portable(FunctionLike):
     """Stands for a function. It does so after unpickling too, since a scheduler may pickle it again."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from forgec.backends.device import Device, Marker, Queue, Recording
 from forgec.backends.registry import devices_in_use, find_device
@@ -116,7 +116,14 @@ def _deliver_last_messages() -> None:
             synchronize(device)
 
 
-class Stream:
+class _Unique:
+    """It stands for an object of the driver's, which a copy would destroy a second time."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"an fc.{type(self).__name__} cannot be pickled or copied: make a new one")
+
+
+class Stream(_Unique):
     """A queue of work that may run beside other streams' work. `with stream:` makes it the current one."""
 
     def __init__(self, device: Device | str | None = None) -> None:
@@ -159,15 +166,16 @@ class Stream:
         if queue.recording is not None:
             return  # A graph keeps the order of the program.
         if isinstance(other, Event):
+            marker = other._recorded()
             if not other.device.is_host:
-                queue.wait_until(other._recorded())
+                queue.wait_until(marker)
         else:
             theirs = queue_of(other, other.device if isinstance(other, Stream) else self.device)
             if not theirs.device.is_host:
                 queue.wait_for(theirs)
 
 
-class Event:
+class Event(_Unique):
     """A point in a stream, to wait for or to time."""
 
     def __init__(self, device: Device | str | None = None) -> None:
@@ -192,6 +200,8 @@ class Event:
 
     def elapsed_time(self, end: Event) -> float:
         """The milliseconds from this event to `end`. Waits for both."""
+        if not isinstance(end, Event):
+            raise TypeError(f"`end` must be an fc.Event, not {end!r}")
         if end.device is not self.device:
             raise ValueError(f"cannot time from an event on {self.device} to one on {end.device}")
         self.synchronize()
@@ -204,7 +214,7 @@ class Event:
         return self._marker
 
 
-class Graph:
+class Graph(_Unique):
     """Work that is captured once, inside `with graph:`, and replayed with one call.
 
     Capturing runs nothing. A replay uses the same arrays with their current contents, and the scalars and

@@ -21,14 +21,14 @@ class View:
 
     __slots__ = (
         "__weakref__",
+        "_dtype",
+        "_shape",
+        "_strides",
         "array_type",
         "device",
-        "dtype",
         "library_queue",
         "owner",
         "pointer",
-        "shape",
-        "strides",
         "writable",
     )
 
@@ -45,13 +45,29 @@ class View:
     ) -> None:
         self.device = device
         self.pointer = pointer
-        self.shape = shape
-        self.strides = strides  # in bytes
-        self.dtype = dtype
+        self._shape = shape
+        self._strides = strides
+        self._dtype = dtype
         self.owner = owner  # keeps the memory alive; an Allocation if the memory is forgec's
         self.writable = writable
         self.library_queue = library_queue  # gives the current stream of the library that owns the memory
         self.array_type = array_type(from_dtype(dtype), pointer, shape, strides)
+
+    # NumPy lets programs assign to these three, but `array_type` would not follow.
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._shape
+
+    @property
+    def strides(self) -> Shape:
+        """The bytes from one element to the next, along each axis."""
+        return self._strides
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the elements."""
+        return self._dtype
 
     @classmethod
     def allocate(cls, queue: Queue, shape: Shape, dtype: np.dtype) -> Self:
@@ -66,8 +82,9 @@ class View:
         def allocate() -> Any:
             view = cls.__new__(cls)
             view.owner = memory = queue.allocate(size)
-            view.device, view.pointer, view.shape, view.strides = queue.device, memory.pointer, shape, strides
-            view.dtype, view.array_type, view.writable, view.library_queue = dtype, type_, True, None
+            view.device, view.pointer, view.array_type = queue.device, memory.pointer, type_
+            view._shape, view._strides, view._dtype = shape, strides, dtype
+            view.writable, view.library_queue = True, None
             return view
 
         return allocate

@@ -12,13 +12,13 @@ from typing import Any
 
 from forgec.backends.target import Compiled
 from forgec.runtime import pickling
-from forgec.runtime.foreign import adopt
+from forgec.runtime.foreign import adopt, untraced
 from forgec.runtime.kernel import MATH_MODES
 from forgec.stdlib.creation import like
 from forgec.stdlib.programming.tracing import Trace, Traced, each_in
 
 
-class Fused:
+class Fused(pickling.FunctionLike):
     """What `fuse` gives."""
 
     def __init__(self, function: Callable[..., Any], math: str) -> None:
@@ -39,6 +39,7 @@ class Fused:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    @untraced
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(Trace(self._math), args, kwargs)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -53,11 +53,15 @@ class Methods:
     """A subclass has a `shape`, a `dtype` and an `_element`, can be indexed, and gives its `item()`."""
 
     __slots__ = ()
-    shape: Shape
-    dtype: np.dtype
     _element: Any
     __getitem__: Any
     item: Any
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def dtype(self) -> np.dtype: ...
 
     @property
     def ndim(self) -> int:

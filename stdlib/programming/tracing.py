@@ -40,12 +40,13 @@ class Traced(Methods, Deferred):
     """An array in a fused function. It is in memory if its node has no function."""
 
     __slots__ = ("__weakref__", "_element", "device", "node", "shape", "trace")
+    shape: Shape
 
     def __init__(self, trace: Trace, node: Node, shape: Shape, element: Type, device: Device) -> None:
         self.trace, self.node, self.shape, self._element, self.device = trace, node, shape, element, device
 
     @property
-    def dtype(self) -> np.dtype:  # type: ignore[override]
+    def dtype(self) -> np.dtype:
         return to_dtype(self._element)
 
     def _perform(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -35,3 +35,6 @@ def test_writes_and_tracers_are_refused(jax):
         stdlib.scan(x, out=x)
     with pytest.raises(TypeError, match="tracer"):
         jax.jit(lambda x: stdlib.scan(x))(x)
+    x.delete()
+    with pytest.raises(ValueError, match="deleted"):
+        stdlib.scan(x)

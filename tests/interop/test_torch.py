@@ -55,7 +55,8 @@ def test_repeated_calls_take_shortcuts(torch, warm):
 
 
 def test_lazy_and_unreal_tensors_are_refused_by_name(torch):
-    z, y = torch.ones(4, dtype=torch.complex64), torch.zeros(4)
+    z, y, freed = torch.ones(4, dtype=torch.complex64), torch.zeros(4), torch.ones(8)[4:]
+    freed.untyped_storage().resize_(0)
     for _ in range(REPEATS):
         double[1, 4](z, z)
         double[1, 4](z.imag, y)
@@ -63,6 +64,8 @@ def test_lazy_and_unreal_tensors_are_refused_by_name(torch):
     for mistake, error, message in [
         (lambda: double[1, 4](z.conj(), z), ValueError, "resolve_conj"),
         (lambda: double[1, 4](z.conj().imag, y), ValueError, "resolve_neg"),
+        (lambda: double[1, 4](freed, y), TypeError, "freed"),
+        (lambda: torch.jit.trace(lambda x: stdlib.scan(x[::2]), y), TypeError, "jit.trace"),
         (lambda: double[1, 4](y.to_sparse(), y), TypeError, "sparse"),
         (lambda: double[1, 4](y.to("meta"), y), ValueError, "meta"),
         (lambda: double[1, 4](y.to(torch.float8_e5m2), y), TypeError, "float8"),
@@ -179,6 +182,20 @@ def test_the_operator_example_compiles(torch, recurrence):
     expected = loss(by_hand, *inputs)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, inputs))
+
+
+def test_a_compiled_function_may_call_forgec_between_its_graphs(torch):
+    affine = stdlib.fuse(lambda x: 2 * x + 1)
+
+    @torch.compile(backend="aot_eager")
+    def model(x):
+        y = torch.empty_like(x)
+        double.forall(len(x))(x + 1, y)
+        return affine(stdlib.scan(y, lambda a, b: b + a)) - 1
+
+    for value in range(REPEATS):
+        x = torch.full((4,), float(value))
+        assert torch.equal(model(x), 4 * (x + 1).cumsum(0))
 
 
 def test_a_torch_dtype_names_a_type(torch, device):

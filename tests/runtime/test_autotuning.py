@@ -1,5 +1,6 @@
 """`@fc.autotune`, the tuning file and `forgec tune`."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -55,6 +56,26 @@ def test_each_key_and_element_type_is_tuned_once(device, capsys):
     for size, dtype, step in [(4, "i", 1), (4, "i", 2), (5, "i", 1), (4, "f", 1), (5, "i", 3)]:
         kernel.forall(size)(fc.zeros(size, dtype), step=step)
     assert capsys.readouterr().err.count("chose") == 3
+
+
+def test_a_struct_counts_by_its_arrays_shapes_and_not_their_contents(device, capsys):
+    @dataclasses.dataclass(frozen=True)
+    class Job:
+        counts: object
+
+    @fc.autotune([{"n": 1}, {"n": 2}], "job")
+    def count(job, n: fc.Const[int]):
+        fc.atomic_add(job.counts, fc.thread_idx(), 1)
+
+    total = fc.zeros(1, np.int32)
+    for _ in range(2):
+        count[1, 4](Job(total.window((4,), (0,))))
+    assert total.item() == 8 and capsys.readouterr().err.count("chose") == 1
+
+
+def test_a_tuned_argument_cannot_be_given(device):
+    with pytest.raises(TypeError, match="`waste`, which its configurations set"):
+        tuned()[1, 8](fc.zeros(8), 1, 0)
 
 
 def test_winners_are_remembered_on_disk_for_the_same_configurations(device, file, capsys):

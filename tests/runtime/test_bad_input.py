@@ -63,6 +63,12 @@ MISTAKES = [
     (lambda x: fc.zeros(4, device=0), TypeError, "a device is"),
     (lambda x: fc.zeros(4, device="cuda:99"), fc.DeviceError, "cuda:99"),
     (lambda x: fc.empty(2**60, np.uint8), fc.DeviceError, "out of memory"),
+    (lambda x: fc.pinned(2**60, np.uint8, "cpu"), fc.DeviceError, "out of memory"),
+    (lambda x: setattr(x, "dtype", np.dtype(np.int64)), AttributeError, "dtype"),
+    (lambda x: setattr(x, "shape", (2, 2)), AttributeError, "shape"),
+    (lambda x: x.numpy(out=[0] * 4), TypeError, "`out` must be a NumPy array"),
+    (lambda x: fc.Stream().wait(fc.Event()), ValueError, "not been recorded"),
+    (lambda x: fc.Event().elapsed_time(1.0), TypeError, "fc.Event"),
     (lambda x: fc.scratch("a", -1, np.int32), ValueError, "negative"),
     (lambda x: fc.stdlib.copy(x, fc.zeros(5)), ValueError, "shape"),
 ]

@@ -131,7 +131,7 @@ def test_a_graph_captures_pinned_transfers(device):
 
 
 @pytest.mark.parametrize(
-    "mistake", [lambda x: x.numpy(), lambda x: fc.synchronize(), lambda x: fc.Graph().__enter__()]
+    "mistake", [lambda x: x.numpy(), np.asarray, lambda x: fc.synchronize(), lambda x: fc.Graph().__enter__()]
 )
 def test_a_capture_refuses_to_wait(device, mistake):
     x = fc.ones(4)

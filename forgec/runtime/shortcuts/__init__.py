@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from forgec.errors import CompileError, KernelError
 from forgec.frontend import registry
 from forgec.runtime.checking import is_checked
+from forgec.runtime.foreign import untraced
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -95,6 +96,10 @@ class Repeatable(abc.ABC):
             if (result := shortcut.attempt(*args, **kwargs)) is not NotImplemented:
                 self._promote(shortcut)
                 return result
+        return self._take_general_path(group, args, kwargs)
+
+    @untraced
+    def _take_general_path(self, group: _Group, args: Arguments, kwargs: Keywords) -> Any:
         generation = registry.generation
         result, write = self._perform(args, kwargs)
         if not is_checked() and group.is_due():

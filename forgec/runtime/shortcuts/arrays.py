@@ -21,8 +21,8 @@ from forgec.types.arrays import SMALL_LIMIT, VECTOR_BYTES
 # The fields of NumPy's PyArrayObject, and two of its flags.
 _DATA, _RANK, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(HEADER, HEADER + 7 * WORD, WORD)
 _WRITABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31
-# No fewer than torch's own description of a tensor takes.
-_TENSOR_IMPL_BYTES = 26 * WORD
+# How far to look into torch's own descriptions of a tensor and of its storage.
+_TENSOR_IMPL_BYTES, _STORAGE_IMPL_BYTES = 26 * WORD, 6 * WORD
 
 
 class Reading(NamedTuple):
@@ -53,6 +53,16 @@ class Reading(NamedTuple):
     def window(self, view: View) -> Reading:
         """What is to this array as `view` is to the example."""
         return self._replace(example=view, pointer=self.pointer + (view.pointer - self.example.pointer))
+
+
+class _Internals(NamedTuple):
+    """Where a tensor keeps what DLPack does not say."""
+
+    inner_at: int
+    keys_at: int
+    keys: int  # the example's dispatch keys, which differ if a tensor is lazily negated or conjugated
+    storage_at: int
+    memory_at: int  # null if the storage has been freed, or only stands for data, as under tracing
 
 
 def of_same_type(word: Word, value: Any, view: View) -> Reading:
@@ -107,13 +117,13 @@ def _read_view(word: Word, view: View) -> Reading:
     objects.require_same(field("device"), view.device)
     objects.require_equal(objects.item(field("array_type"), 0), view.array_type.element)
     if view.dtype.names:
-        objects.require_equal(field("dtype"), view.dtype)
+        objects.require_equal(field("_dtype"), view.dtype)
     allocation = None
     if not view.device.is_host:
         objects.require_same(field("library_queue"), view.library_queue)
         objects.require_type(field("owner"), type(view.owner))
         allocation = field("owner") if isinstance(view.owner, Allocation) else None
-    shape, strides = _integers(field("shape"), view.shape), _integers(field("strides"), view.strides)
+    shape, strides = _integers(field("_shape"), view.shape), _integers(field("_strides"), view.strides)
     writable = field("writable").equals(word.routine.constant(True))
     return Reading(view, objects.integer(field("pointer")), shape, strides, writable, allocation)
 
@@ -141,15 +151,16 @@ def _read_cupy(word: Word, array: Any, view: View) -> Reading:
 
 def _read_torch(word: Word, tensor: Any, view: View, exchange: dlpack.Exchange) -> Reading:
     r, rank, layout = word.routine, len(view.shape), dlpack.Tensor
-    _require_same_dispatch_keys(word, tensor)
+    inner_at, keys_at, keys, storage_at, memory_at = _torch_internals(tensor)
+    inner = word.load(inner_at)
+    r.require(inner.load(keys_at).equals(keys))
     example, found = exchange.description(tensor), r.room(len(bytes(layout())))
     r.require(r.call(exchange.describe, word, found, returns="i32").equals(0))
     # One word holds the device, and the next the rank and the element type.
     for offset in (layout.device_type.offset, layout.ndim.offset):
         r.require(found.load(offset).equals(int.from_bytes(bytes(example)[offset : offset + WORD], "little")))
     data, steps = found.load(layout.data.offset), found.load(layout.strides.offset)
-    # A tensor that only stands for data, as under tracing, has none at its start.
-    r.require(data)
+    r.require(inner.load(storage_at).load(memory_at))
     if rank:
         r.require(steps)
     strides = [step * view.dtype.itemsize for step in _words(steps, rank)]
@@ -157,18 +168,20 @@ def _read_torch(word: Word, tensor: Any, view: View, exchange: dlpack.Exchange) 
     return Reading(view, pointer, _words(found.load(layout.shape.offset), rank), strides)
 
 
-def _require_same_dispatch_keys(word: Word, tensor: Any) -> None:
-    """They say what DLPack does not: whether the tensor is lazily negated or conjugated.
-
-    Asking torch costs as much as the rest of a shortcut, so they are read from where the example has them.
-    """
+def _torch_internals(tensor: Any) -> _Internals:
+    """Asking torch costs as much as the rest of a shortcut, so it reads from where the example has these."""
     try:
-        inner, keys = tensor._cdata, sys.modules["torch"]._C._dispatch_keys(tensor).raw_repr()
-        inner_at = objects.offset_of(inner, id(tensor), type(tensor).__basicsize__)
-        keys_at = objects.offset_of(keys, inner, _TENSOR_IMPL_BYTES)
+        inner, storage = tensor._cdata, tensor.untyped_storage()
+        keys = sys.modules["torch"]._C._dispatch_keys(tensor).raw_repr()
+        return _Internals(
+            objects.offset_of(inner, id(tensor), type(tensor).__basicsize__),
+            objects.offset_of(keys, inner, _TENSOR_IMPL_BYTES),
+            keys,
+            objects.offset_of(storage._cdata, inner, _TENSOR_IMPL_BYTES),
+            objects.offset_of(storage.data_ptr(), storage._cdata, _STORAGE_IMPL_BYTES),
+        )
     except (AttributeError, ValueError):
         raise Unusual from None  # These are torch's own, and another version may keep them otherwise.
-    word.routine.require(word.load(inner_at).load(keys_at).equals(keys))
 
 
 def _integers(word: Word, example: tuple[int, ...]) -> list[Word]:
