@@ -46,11 +46,13 @@ def dynamic_shared(dtype: Any, shape: Any = None, offset: int = 0) -> Any:
     return array
 
 
-def _allocate(b: Builder, space: Space, shape: Item, dtype: Item) -> ArrayView:
+def _allocate(b: Builder, space: Space, shape: Item, dtype: Item) -> Item:
     element = as_type(dtype)
     extents = tuple(constant(extent, "the shape") for extent in arrays.as_shape(b, shape))
     if min(extents, default=0) < 0:
         raise CompileError(f"a shape cannot be negative: {extents}")
+    if b.ported and space is Space.SHARED and extents == (0,):
+        return b.call(dynamic_shared, dtype)
     # In numba-cuda, all the calls of a function use one shared array.
     site = None if b.ported and space is Space.SHARED else b.frame.site, b.frame.node, extents, element
     buffer = b.allocations.setdefault(

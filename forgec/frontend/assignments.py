@@ -34,7 +34,7 @@ def _named_expression(b: Builder, node: ast.NamedExpr) -> Item:
 @lowers(ast.AnnAssign)
 def _annotated(b: Builder, node: ast.AnnAssign) -> None:
     value = b.evaluate(node.value) if node.value else None
-    annotation = b.evaluate(node.annotation)
+    annotation = Static(None) if b.ported else b.evaluate(node.annotation)  # numba ignores them.
     type_ = annotated_type(constant(annotation, "an annotation")) if is_static(annotation) else None
     if type_ is not None and isinstance(node.target, ast.Name):
         b.frame.declared[node.target.id] = type_

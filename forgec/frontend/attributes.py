@@ -114,6 +114,8 @@ def as_type(item: Item) -> Type:
 
 def construct(b: Builder, cls: type, names: tuple[str, ...], items: list[Item]) -> Aggregate:
     """A struct whose fields are converted to the types that their annotations fix."""
+    if b.ported and not in_library(cls):
+        return Aggregate(cls, names, tuple(items))
     types = map(annotated_type, field_annotations(cls))
     fields = (
         item if type_ is None else convert(b, item, type_) for item, type_ in zip(items, types, strict=True)

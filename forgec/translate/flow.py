@@ -21,7 +21,7 @@ Kind = tuple[Any, ...]
 
 ARRAY, MAPPED, DEVICE, EVENT, STREAM = ("array",), ("mapped",), ("device",), ("event",), ("stream",)
 KERNEL, REDUCER, UFUNC, MODEL = ("kernel",), ("reducer",), ("ufunc",), ("a device's name",)
-OWN = ("an instance of the program's own class",)
+OWN, JIT = ("an instance of the program's own class",), ("cuda.jit, under another name",)
 _MADE_BY: dict[str | None, Kind] = {
     **{f"cuda.{name}": ARRAY for name in ("to_device", "device_array", "device_array_like", "as_cuda_array")},
     **{f"cuda.{name}": DEVICE for name in ("get_current_device", "select_device", "current_context")},
@@ -42,6 +42,7 @@ _ARRAY_CLASSES = ("cuda.DeviceNDArray", "cuda.DeviceNDArrayBase")
 # Methods of containers. Those that read have the positions at which their result holds the items.
 _READING: dict[str, Kind] = {"get": (), "pop": (), "setdefault": (), "values": (None,), "items": (None, 1)}
 _STORING = ("append", "insert", "setdefault", "extend", "update")
+_COMPUTED = "attributes whose names only the running program knows"
 _DEEPEST = 4
 
 
@@ -71,6 +72,8 @@ class Flow:
         match node:
             case cst.Name() | cst.Attribute() if (name := module.name_of(node)) and ".gpus" in name:
                 return {_MADE_BY[name]} if name in _MADE_BY else set()
+            case cst.Name() | cst.Attribute() if module.name_of(node) == "cuda.jit":
+                return {JIT}
             case cst.Name():
                 return self._stored(self._keys(module, node))
             case cst.Attribute(value=value, attr=cst.Name(value="name")) if DEVICE in self.kinds(
@@ -80,7 +83,10 @@ class Flow:
             case cst.Attribute(value=value, attr=cst.Name(value=name)):
                 kept = {ARRAY} if name in _SAME_ARRAY else {DEVICE} if name in _SAME_DEVICE else set()
                 properties = [("result", m.node) for m in self.methods.get(name, []) if _is_property(m.node)]
-                stored = self._stored([*self._keys(module, node), *properties])
+                computed = (
+                    [_COMPUTED] if self._kinds.get(_COMPUTED) and self._may_be_own(module, value) else []
+                )
+                stored = self._stored([*self._keys(module, node), *properties, *computed])
                 return stored | (kept and kept & self.kinds(module, value))
             case cst.Subscript(value=value, slice=[cst.SubscriptElement(slice=key), *_]):
                 whole = self.kinds(module, value)
@@ -112,6 +118,8 @@ class Flow:
         return ARRAY in self._stored(key for key in self._keys(module, node) if key is not target)
 
     def _result(self, module: Module, call: cst.Call) -> set[Kind]:
+        if _is_partial(call) and call.args:
+            return self.kinds(module, call.args[0].value) & {JIT}
         if module.name_of(call.func) is not None:
             return self._returned(module, call.func)
         if module.is_gpu_ufunc(call.func):
@@ -129,6 +137,13 @@ class Flow:
                 return items | self._returned(module, call.func)
             case cst.Name(value="list" | "tuple" | "reversed" | "sorted" | "iter") if given:
                 return {(None, *kind) for kind in _items(given[0], None)}
+            case cst.Name(value="getattr") if len(given) > 1:
+                name = literal(call.args[1].value)
+                names = (
+                    [name] if isinstance(name, str) else [key for key in self._kinds if isinstance(key, str)]
+                )
+                is_own = self._may_be_own(module, call.args[0].value)
+                return self._stored([*names, _COMPUTED] if is_own else []).union(*given[2:])
             case cst.Name(value="next") if given:
                 return _items(given[0], None)
             case cst.Name(value="dict"):
@@ -201,7 +216,12 @@ class Flow:
                 "copy_to_host" not in self.methods
             ):
                 self._assign(module, owner if not isinstance(owner, cst.Subscript) else None, {ARRAY})
-            case cst.Call(args=[function, *rest]) if module.code(node.func).rpartition(".")[2] == "partial":
+            case cst.Call(func=cst.Name(value="setattr"), args=[_, name, value]):
+                text = literal(name.value)
+                self._add(text if isinstance(text, str) else _COMPUTED, self.kinds(module, value.value))
+            case cst.Call(args=[cst.Arg(star="*"), *_]) if module.name_of(node.func) == "cuda.jit":
+                self._add(enclosing_function(module, node), {JIT})
+            case cst.Call(args=[function, *rest]) if _is_partial(node):
                 for callee in self._callees(module, function.value):
                     self._pass(module, node.with_changes(args=rest), callee)
             case cst.Call():
@@ -259,6 +279,10 @@ class Flow:
         for at, arg in enumerate(call.args):
             for field in [arg.keyword.value] if arg.keyword else fields[at : at + 1]:
                 self._add(field, self.kinds(module, arg.value))
+
+
+def _is_partial(call: cst.Call) -> bool:
+    return getattr(getattr(call.func, "attr", call.func), "value", None) == "partial"
 
 
 def _is_property(function: cst.FunctionDef) -> bool:

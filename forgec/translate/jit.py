@@ -52,15 +52,21 @@ def called(c: Context, old: Any, new: Any) -> Any:
             function = captures.bound_at_definition(c.module, old, function)
     else:
         options, function = _options(c, old, new), None
+        if old.args and old.args[0].star == "*":  # It may hold the function.
+            kernel = _kernel(c, options)
+            return kernel.with_changes(args=[new.args[0], *kernel.args])
         if options.first is not None and signatures.is_signature(c.module, options.first):
-            c.module.report(
-                old, "this signature is not beside its function", "convert the arguments in the body"
-            )
+            report_stray_signature(c, old)
         elif options.first is not None:
             function = new.args[0].value
     if options.is_device:
         return function or c.fill("lambda function: function")
     return _kernel(c, options, function)
+
+
+def report_stray_signature(c: Context, call: cst.Call) -> None:
+    advice = "remove it, and convert the scalar arguments in the body, as in `n = np.int32(n)`"
+    c.module.report(call, "this signature does not go straight to `cuda.jit` and its function", advice)
 
 
 def ufunc(c: Context, old: cst.Call) -> Any:

@@ -10,7 +10,7 @@ import libcst.matchers as m
 
 from forgec.translate import functions, jit, objects, signatures, syntax, tables
 from forgec.translate.context import Context
-from forgec.translate.flow import Flow, compilers, enclosing_function
+from forgec.translate.flow import JIT, Flow, compilers, enclosing_function
 from forgec.translate.project import Binding, Module, canonical, is_cuda, is_known, is_setting
 
 _KERNEL_TEXT = re.compile(r"\bdef .*\bcuda\.(grid|threadIdx|atomic)\b", re.DOTALL)
@@ -87,6 +87,12 @@ class _Rewriter(cst.CSTTransformer):
             return jit.called(self.c, old, new)
         if "cuda.jit" in compilers(self.module, old) and self._is_recursive(old):
             self.module.report(old, "every call in a kernel is inlined, so it cannot recurse", "write a loop")
+        if (
+            old.args
+            and self.c.may_be(old.func, JIT)
+            and signatures.is_signature(self.module, old.args[0].value)
+        ):
+            jit.report_stray_signature(self.c, old)
         if self.module.is_gpu_ufunc(old):
             return jit.ufunc(self.c, old)
         if (tested := self._tested_name(old)) is not None:

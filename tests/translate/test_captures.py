@@ -3,6 +3,7 @@
 import types
 
 import numpy as np
+import pytest
 
 import forgec as fc
 
@@ -52,3 +53,18 @@ def test_an_njit_helper_keeps_its_signature(device):
     out = fc.zeros(1, np.float64)
     kernel[1, 1](out)
     assert out.tolist() == [400]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "def jit(*args, **options): return cuda.jit(*args, **options)",
+        "jit = cuda.jit if True else None",
+        "jit = functools.partial(cuda.jit, fastmath=True)",
+    ],
+)
+def test_a_wrapper_of_jit_works_but_its_signatures_are_reported(execute, port, wrapper):
+    text = f"import functools\n{HEAD} pass\n{wrapper}\n@jit\ndef k(a, n): a[0] = n\nk[1, 1](out[0], 2.5)\n"
+    assert execute(text)["out"][0] == 2.5
+    status, _, report = port(text.replace("@jit", "@jit('void(f8[:], i4)')"))
+    assert status == 1 and "main.py:8: this signature" in report

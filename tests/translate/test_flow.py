@@ -26,6 +26,8 @@ ROUTES = {
     "rest": "def first(*arrays): return arrays[0]\na = first(new())",
     "spread": "def second(x, y): return y\na = second(*(0, new()))",
     "default": "def given(x=new()): return x\na = given()",
+    "setattr": "class State: pass\ns = State()\nfor name in 'x': setattr(s, name, new())\na = s.x",
+    "getattr": "class State: pass\ns = State()\ns.x = new()\nfor name in 'x': a = getattr(s, name)",
     "partial": "def same(x): return x\nfunctools.partial(same, new())\na = same(eval('new()'))",
 }
 

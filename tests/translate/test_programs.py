@@ -285,3 +285,44 @@ def test_atomics_on_the_halves_of_complex_numbers(execute):
         deposit[1, 4](field)
         """)
     assert found["field"].tolist() == [[0], [6 + 64j]]
+
+
+def test_annotations_convert_nothing(execute):
+    found = execute("""
+        import typing
+        import numpy as np
+        from numba import cuda, float32
+
+        class Pair(typing.NamedTuple):
+            count: int
+            scale: float32
+
+        @cuda.jit
+        def fill(out, given):
+            total: int = 0
+            total += 2.5
+            small: float32 = 0.1
+            out[0], out[1], out[2], out[3] = total, small, Pair(1.5, 0).count, given.scale
+
+        out = np.zeros(4)
+        fill[1, 1](out, Pair(1, 0.1))
+        """)
+    assert found["out"].tolist() == [2.5, 0.1, 1.5, 0.1]
+
+
+def test_a_shared_array_whose_length_turns_out_to_be_zero_is_dynamic(execute):
+    found = execute("""
+        import numpy as np
+        from numba import cuda
+
+        def make(length):
+            @cuda.jit
+            def measure(out):
+                out[0] = cuda.shared.array(length, np.float32).size
+                out[1] = cuda.shared.array((0,), np.float64).size
+            return measure
+
+        out = np.zeros(2)
+        make(0)[1, 1, 0, 32](out)
+        """)
+    assert found["out"].tolist() == [8, 4]
