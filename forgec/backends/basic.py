@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from forgec.backends.device import Allocation, Device, Dim3, Queue, Recording, made_once
+from forgec.backends.device import Allocation, Device, Dim3, Memory, Queue, Recording, made_once
 from forgec.errors import DeviceError
 from forgec.types.composites import round_up
 
@@ -174,6 +174,10 @@ class BasicDevice(Device):
 
     def is_pinned(self, pointer: int) -> bool:
         return any(start <= pointer < end for start, end in self._pinned.copy().items())
+
+    def memory(self) -> Memory:
+        """It knows only of this process's own arrays."""
+        return Memory(self.memory_bytes - self.used_bytes(), self.memory_bytes)
 
     def used_bytes(self) -> int:
         with self._lock:

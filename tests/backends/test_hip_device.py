@@ -88,7 +88,7 @@ def test_memory_is_reused_and_given_back(on_hip):
         device, host = fc.default_device(), fc.pinned(3)
         x = fc.to_device(np.arange(3.0))
         fc.transfer(x, host)
-        print(host, device.used_bytes())
+        print(host, device.used_bytes(), device.memory().total - device.memory().free)
         pointer = x.pointer
         del x, host
         print(fc.empty(4).pointer == pointer, device.used_bytes())
@@ -97,4 +97,4 @@ def test_memory_is_reused_and_given_back(on_hip):
             fc.empty(2**40)
         except fc.DeviceError as error:
             print(str(error).partition(":")[0])
-    """) == ["[0. 1. 2.] 256", "True 0", "host free", "free", "out of memory"]
+    """) == ["[0. 1. 2.] 256 256", "True 0", "host free", "free", "out of memory"]

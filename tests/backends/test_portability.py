@@ -8,6 +8,12 @@ import forgec as fc
 from forgec import stdlib
 
 
+def test_a_device_describes_itself(device):
+    free, total = device.memory()
+    assert 0 < free <= total
+    assert fc.peer_devices()[device.index] is device
+
+
 def test_a_loop_keeps_its_masks(device):
     @fc.kernel
     def pitched(x, out):

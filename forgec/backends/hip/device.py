@@ -37,13 +37,13 @@ def open_devices() -> list[Device]:
     cards = [_check(hip.hipGetDeviceProperties(index), "inspect the GPU") for index in range(count)]
     # A name goes on with features, as in gfx942:sramecc+:xnack-. Code that names none suits every setting.
     names = [str(card.gcnArchName).partition(":")[0] for card in cards]
-    usable = [index for index in range(count) if find_target(names[index])]
+    usable = [ordinal for ordinal in range(count) if find_target(names[ordinal])]
     if not usable:
         seen = f"only {', '.join(names)}, and forgec needs one of {TARGETS}" if names else "no GPU"
         raise DeviceError(f"the HIP runtime sees {seen}")
     return [
-        HipDevice(number, index, cards[index], cast(Target, find_target(names[index])))
-        for number, index in enumerate(usable)
+        HipDevice(index, ordinal, cards[ordinal], cast(Target, find_target(names[ordinal])))
+        for index, ordinal in enumerate(usable)
     ]
 
 
@@ -110,19 +110,19 @@ class HipQueue(BasicQueue):
 class HipDevice(BasicDevice):
     queue_type = HipQueue
 
-    def __init__(self, number: int, index: int, card: Any, target: Target) -> None:
+    def __init__(self, index: int, ordinal: int, card: Any, target: Target) -> None:
         super().__init__()
-        self._index = index
-        self.name, self.model = f"hip:{number}", str(card.name)
+        self.index, self._ordinal = index, ordinal  # HIP also counts the GPUs that forgec cannot use
+        self.name, self.model = f"hip:{index}", str(card.name)
         self.target, self.limits = target, target.limits
         self.sm_count, self.memory_bytes = card.multiProcessorCount, card.totalGlobalMem
 
     def attempt(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls HIP with this GPU as the thread's current one, and leaves the caller's as it was."""
         current = _check(hip.hipGetDevice(), "find the current GPU")
-        if current == self._index:
+        if current == self._ordinal:
             return function(*args)
-        _check(hip.hipSetDevice(self._index), "switch to the GPU")
+        _check(hip.hipSetDevice(self._ordinal), "switch to the GPU")
         try:
             return function(*args)
         finally:

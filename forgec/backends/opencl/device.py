@@ -58,10 +58,10 @@ class OpenClQueue(BasicQueue):
     device: OpenClDevice
 
     def start_copy(self, target: int, source: int, size: int) -> None:
-        self.device.memory.copy(self.stream, target, source, size)
+        self.device.unified.copy(self.stream, target, source, size)
 
     def start_zero(self, pointer: int, size: int) -> None:
-        self.device.memory.zero(self.stream, pointer, size)
+        self.device.unified.zero(self.stream, pointer, size)
 
     def start_launch(
         self, function: _Function, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes
@@ -71,7 +71,7 @@ class OpenClQueue(BasicQueue):
             for at, (code, offset) in enumerate(function.fields):
                 data = parameters[offset : offset + struct.calcsize(code)]
                 if code == "P":
-                    self.device.memory.set_argument(kernel, at, int.from_bytes(data, sys.byteorder))
+                    self.device.unified.set_argument(kernel, at, int.from_bytes(data, sys.byteorder))
                 else:
                     kernel.set_arg(at, data)
             hidden = *(struct.pack("I", extent) for extent in block), cl.LocalMemory(max(shared_bytes, 4))
@@ -97,7 +97,7 @@ class OpenClDevice(BasicDevice):
 
     def __init__(self, index: int, device: Any) -> None:
         super().__init__()
-        self._index, self._device = index, device
+        self.index, self._device = index, device
         self._streams: list[Any] = []
         self.name, self.model = f"opencl:{index}", device.name.strip()
         self.sm_count, self.memory_bytes = device.max_compute_units, device.global_mem_size
@@ -109,21 +109,21 @@ class OpenClDevice(BasicDevice):
         )
 
     @made_once
-    def memory(self) -> UnifiedMemory:
-        return UnifiedMemory(programs.context_of(self._index), self._device)
+    def unified(self) -> UnifiedMemory:
+        return UnifiedMemory(programs.context_of(self.index), self._device)
 
     def new_stream(self) -> Any:
         timed = cl.command_queue_properties.PROFILING_ENABLE
         with trying_to("create a queue"):
-            stream = cl.CommandQueue(programs.context_of(self._index), properties=timed)
+            stream = cl.CommandQueue(programs.context_of(self.index), properties=timed)
         self._streams.append(stream)
         return stream
 
     def reserve(self, size: int, on_host: bool) -> int | None:
-        return self.memory.allocate(size, on_host)
+        return self.unified.allocate(size, on_host)
 
     def release(self, pointer: int, on_host: bool) -> None:
-        self.memory.free(pointer)
+        self.unified.free(pointer)
 
     def drain(self) -> None:
         with trying_to("finish the device's work"):
@@ -131,7 +131,7 @@ class OpenClDevice(BasicDevice):
                 stream.finish()
 
     def load(self, compiled: Compiled) -> _Function:
-        return _Function(programs.load(self._index, compiled), compiled, self._device)
+        return _Function(programs.load(self.index, compiled), compiled, self._device)
 
     def max_threads(self, function: _Function) -> int:
         return min(function.max_threads, self.limits.max_threads)
