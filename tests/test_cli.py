@@ -53,6 +53,13 @@ def test_an_autotuned_kernel_shows_its_first_configuration(inspect):
     assert status == 0 and "store i32 3" in printed
 
 
+def test_an_inspected_file_gets_no_arguments_and_prints_aside(tmp_path, capsys):
+    (path := tmp_path / "noisy.py").write_text(f"{SOURCE}import sys\nprint(sys.argv[1:])\n")
+    assert main(["inspect", f"{path}:saxpy", "--args", SAXPY]) == 0
+    printed, aside = capsys.readouterr()
+    assert printed.startswith("//") and aside == "[]\n"
+
+
 def test_the_demo_checks_each_primitive(device, capsys):
     assert main(["demo"]) == 0
     printed = capsys.readouterr().out

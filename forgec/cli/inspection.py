@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import ast
+import contextlib
+import operator
 import sys
 from pathlib import Path
 from typing import Any
@@ -50,11 +52,17 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _run_file(path: Path) -> dict[str, Any]:
+    """It sees none of the command's arguments, and what it prints stays out of the command's output."""
     sys.path.insert(0, str(path.parent))
     code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
     module = sys.modules.setdefault("__inspected__", type(sys)("__inspected__"))
     module.__file__ = str(path)
-    exec(code, vars(module))
+    arguments, sys.argv = sys.argv, [str(path)]
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            exec(code, vars(module))
+    finally:
+        sys.argv = arguments
     return vars(module)
 
 
@@ -84,7 +92,7 @@ def _named(node: ast.expr, names: dict[str, Any]) -> Any:
 def _step(axis: ast.expr) -> int:
     if not isinstance(axis, ast.Slice) or axis.lower or axis.upper:
         raise ValueError(f"write an axis as `:`, or with a step as `::2`, not as `{ast.unparse(axis)}`")
-    return int(_literal(axis.step)) if axis.step else 1
+    return operator.index(_literal(axis.step)) if axis.step else 1
 
 
 def _literal(node: ast.expr) -> Any:
