@@ -27,19 +27,28 @@ def test_an_example(device, name, tmp_path, monkeypatch):
     assert picture is None or list(tmp_path.glob("*.png"))
 
 
-def test_the_scan_tutorial_needs_its_ordering(tmp_path, monkeypatch):
+@pytest.mark.parametrize("order", ['"acquire"', '"release"'])
+def test_the_scan_tutorial_needs_its_ordering(order, tmp_path, monkeypatch):
     monkeypatch.setenv("FORGEC_DEVICE", "cpu")
     text = (EXAMPLES / "prefix_scan.py").read_text(encoding="utf-8")
-    (script := tmp_path / "relaxed.py").write_text(text.replace('"acquire"', '"relaxed"'), encoding="utf-8")
+    (script := tmp_path / "relaxed.py").write_text(text.replace(order, '"relaxed"'), encoding="utf-8")
     with pytest.raises(fc.KernelError, match="data race in global memory"):
         runpy.run_path(str(script))
 
 
-def test_the_readme(device, tmp_path, capsys):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
-    (script := tmp_path / "readme.py").write_text(code, encoding="utf-8")
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("README.md", r"1999998.0\n.*\.entry"),
+        ("docs/launching.md", "Resources.*GB/s"),
+        ("docs/interop.md", "1000.0 "),
+    ],
+)
+def test_a_page_with_its_own_code(device, page, printed, tmp_path, capsys):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    (script := tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
     runpy.run_path(str(script))
-    assert re.match(r"1999998.0\n.*\.entry", capsys.readouterr().out, re.DOTALL)
+    assert re.match(printed, capsys.readouterr().out, re.DOTALL)
 
 
 def test_every_public_name_has_a_docstring():

@@ -23,8 +23,9 @@ saxpy.forall(len(y))(2.0, x, y)  # as many as it takes
 assert y.numpy()[:3].tolist() == [1, 5, 9]
 # --8<-- [end:launch]
 
-# --8<-- [start:inspect]
-compiled = saxpy.compile(2.0, x, y, target="sm_90")
-print(compiled.ptx)
-assert "fma.rn.f32" in compiled.ptx and not compiled.resources.float64_lines
-# --8<-- [end:inspect]
+if __name__ == "__main__":
+    # --8<-- [start:inspect]
+    compiled = saxpy.compile(2.0, x, y, target="sm_90")
+    print(compiled.ptx)
+    assert "fma.rn.f32" in compiled.ptx and not compiled.resources.float64_lines
+    # --8<-- [end:inspect]
