@@ -124,10 +124,16 @@ class _Unique:
 
 
 class Stream(_Unique):
-    """A queue of work that may run beside other streams' work. `with stream:` makes it the current one."""
+    """A queue of work that may run beside other streams' work. `with stream:` makes it the current one.
 
-    def __init__(self, device: Device | str | None = None) -> None:
+    With `handle`, it stands for a stream that another library owns.
+    """
+
+    def __init__(self, device: Device | str | None = None, *, handle: int | None = None) -> None:
         self.device = find_device(device)
+        if handle is not None:
+            self._queue = queue_of(handle, self.device)
+            return
         self._queue = self.device.new_queue()
         # Scratch memory and its queue refer to each other.
         weakref.finalize(self, self._queue.scratch.clear).atexit = False

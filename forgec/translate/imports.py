@@ -84,14 +84,14 @@ class Imports:
             return None if names and (is_cuda(names[0]) or not is_needed) else statement
         kept = []
         for alias in statement.names:
-            names = [canonical(name) for name in module.imported(statement, alias) if isinstance(name, str)]
+            paths = [path for path in module.imported(statement, alias) if isinstance(path, str)]
+            names = list(map(canonical, paths))
+            is_shared = module.uses_numba or bound_name(alias) in module.shared_with_numba
             whole = isinstance(statement, cst.Import) and is_cuda(canonical(alias.evaluated_name))
             if not names or bound_name(alias) in read:
                 is_bare = whole and not alias.asname and "numba.cuda" not in read
                 kept.append(alias.with_changes(name=cst.Name("numba")) if is_bare else alias)
-            elif (module.uses_numba or bound_name(alias) in module.shared_with_numba) and not (
-                whole or is_cuda(names[0])
-            ):
+            elif is_shared and not whole and not paths[0].startswith("numba.cuda"):
                 kept.append(alias)
         if kept and len(kept) < len(statement.names):
             kept[-1] = kept[-1].with_changes(comma=statement.names[-1].comma)

@@ -71,7 +71,7 @@ def report_stray_signature(c: Context, call: cst.Call) -> None:
 
 def ufunc(c: Context, old: cst.Call) -> Any:
     """`vectorize(signatures, target="cuda")`."""
-    if c.module.name_of(old.func) == "numba.guvectorize":
+    if str(c.module.name_of(old.func)).endswith("guvectorize"):
         c.module.report(old, "cannot translate `guvectorize` for the GPU", "write a kernel")
         return None
     try:

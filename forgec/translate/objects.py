@@ -25,39 +25,24 @@ from forgec.translate.flow import (
 
 _ITERATING = ("sum", "min", "max", "list", "tuple", "sorted", "zip", "enumerate", "any", "all", "set")
 _RENAMED = {"alloc_size": "nbytes", "copy_to_host": "numpy", "copy_to_device": "copy_from"}
-_INSPECTING = "use `kernel.compile(*example_arguments)`, which has `.ptx` and `.resources`"
 _NEEDS_NO_COPY = ("array", "shape", "size", "ndim", "result_type")
-_MISSING = {
-    DEVICE: {"uuid": "tell devices apart by `index` and `model`"},
-    UFUNC: {"reduce": "use stdlib.reduce with the function of scalars"},
-    STREAM: dict.fromkeys(("add_callback", "async_done"), "record an fc.Event, and wait for it in a thread"),
-    ARRAY: dict.fromkeys(
-        (
-            "get_ipc_handle",
-            "gpu_data",
-            "device_ctypes_pointer",
-            "is_c_contiguous",
-            "is_f_contiguous",
-            "flags",
-            "split",
-            "bind",
-            "getitem",
-            "setitem",
-        ),
-        "an fc.Array has slices, `strides`, DLPack and `__cuda_array_interface__`",
+# The attributes of numba's objects that have no translation, and the advice for them.
+_MISSING = [
+    (ARRAY, "get_ipc_handle gpu_data device_ctypes_pointer", "use DLPack or `__cuda_array_interface__`"),
+    (ARRAY, "is_c_contiguous is_f_contiguous flags", "compare its `strides`"),
+    (ARRAY, "split bind getitem setitem", "take slices, inside `with stream:` if need be"),
+    (DEVICE, "uuid", "tell devices apart by `index` and `model`"),
+    (DEVICE, "get_max_potential_block_size get_active_blocks_per_multiprocessor", "use `kernel.occupancy`"),
+    (DEVICE, "memalloc memhostalloc memallocmanaged mempin", "use fc.empty or fc.pinned"),
+    (
+        KERNEL,
+        "compile signatures overloads inspect_asm inspect_llvm inspect_sass inspect_types get_const_mem_size "
+        "get_shared_mem_per_block get_local_mem_per_thread get_regs_per_thread get_max_threads_per_block",
+        "use `kernel.compile(*example_arguments)`, which has `.ptx` and `.resources`",
     ),
-    KERNEL: dict.fromkeys(
-        (
-            "inspect_asm",
-            "inspect_llvm",
-            "inspect_sass",
-            "inspect_types",
-            "get_regs_per_thread",
-            "overloads",
-        ),
-        _INSPECTING,
-    ),
-}
+    (STREAM, "add_callback async_done", "record an fc.Event, and wait for it in a thread"),
+    (UFUNC, "reduce", "use stdlib.reduce with the function of scalars"),
+]
 
 
 def call(c: Context, old: Any, new: Any) -> Any:
@@ -101,7 +86,7 @@ def call(c: Context, old: Any, new: Any) -> Any:
             else "fc.current_stream().wait(self)"
         )
         return _method(c, old, new, ["stream"], template)
-    if method == "decode" and c.may_be(owner, MODEL):
+    if method == "decode" and c.may_be(owner, MODEL) and not _is_only_for_bytes(c, old):
         return new.func.value
     return None
 
@@ -119,9 +104,11 @@ def attribute(c: Context, old: cst.Attribute, new: cst.Attribute) -> Any:
         return new.with_changes(attr=cst.Name(_RENAMED[name]))
     if KERNEL in kinds and name == "py_func":
         return c.fill('getattr(self, "__wrapped__", self)', self=new.value)
-    for kind in kinds & _MISSING.keys():
-        if name in _MISSING[kind]:
-            c.module.report(old, f"cannot translate `.{name}`", _MISSING[kind][name])
+    if name == "value" and m.matches(old.value, m.Attribute(attr=m.Name("handle"))):
+        return new.value if c.may_be(old.value.value, STREAM) else None  # type: ignore[attr-defined]
+    for kind, names, advice in _MISSING:
+        if kind in kinds and name in names.split():
+            c.module.report(old, f"cannot translate `.{name}`", advice)
     return None
 
 
@@ -189,6 +176,12 @@ def synchronizing(c: Context, old: cst.With, new: cst.With) -> Any:
             ending = cst.Finally(cst.IndentedBlock([cst.SimpleStatementLine([wait])]))
             return cst.Try(new.body, finalbody=ending, leading_lines=new.leading_lines)
     return new
+
+
+def _is_only_for_bytes(c: Context, node: cst.CSTNode) -> bool:
+    """numba's versions differ in the type of a device's name, so programs often test it."""
+    tests = (outer.test for outer in c.module.ancestors(node) if isinstance(outer, cst.If | cst.IfExp))
+    return any(m.findall(test, m.Name("bytes")) for test in tests)
 
 
 def _goes_to_numpy(c: Context, node: cst.CSTNode) -> bool:

@@ -133,13 +133,18 @@ class Module:
                 return self.code(statement.module).partition(".")[0] == "numpy"
         return False
 
-    def is_gpu_ufunc(self, node: Any) -> bool:
-        """Whether it is a call of `vectorize` or `guvectorize` with `target="cuda"`."""
-        return (
-            isinstance(node, cst.Call)
-            and self.name_of(node.func) in ("numba.vectorize", "numba.guvectorize")
-            and any(literal(self.definition(arg.value)[1]) == "cuda" for arg in node.args)
+    def ufunc_target(self, node: Any) -> Any:
+        """For a call of `vectorize` or `guvectorize`, its target: a string if known. Otherwise None."""
+        name = self.name_of(node.func) if isinstance(node, cst.Call) else None
+        if not name or not name.endswith("vectorize"):
+            return None
+        given = (arg.value for arg in node.args if arg.keyword and arg.keyword.value == "target")
+        return next(
+            (literal(self.definition(value)[1]) for value in given), "cuda" if is_cuda(name) else "cpu"
         )
+
+    def is_gpu_ufunc(self, node: Any) -> bool:
+        return bool(self.ufunc_target(node) == "cuda")
 
     @functools.cached_property
     def calls(self) -> dict[cst.FunctionDef | None, list[cst.Call]]:

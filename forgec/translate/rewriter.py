@@ -14,6 +14,8 @@ from forgec.translate.flow import JIT, Flow, compilers, enclosing_function
 from forgec.translate.project import Binding, Module, canonical, is_cuda, is_known, is_setting
 
 _KERNEL_TEXT = re.compile(r"\bdef .*\bcuda\.(grid|threadIdx|atomic)\b", re.DOTALL)
+_NAMES_CUDA = re.compile(r"['\"]cuda['\"]")
+_OF_TYPES = {"name": "np.dtype(type_).name", "bitwidth": "8 * np.dtype(type_).itemsize"}
 _ANY_ATOMIC = ("cuda.atomic.",)
 _WAITING = ("cuda.atomic.cas", "cuda.atomic.compare_and_swap", "cuda.atomic.exch", "cuda.threadfence")
 
@@ -61,6 +63,12 @@ class _Rewriter(cst.CSTTransformer):
         match old:
             case cst.Name() if self.module.is_reference(old):
                 return self._name(old)
+            case cst.Attribute(attr=cst.Name(value=name)) if name in _OF_TYPES and self._is_scalar_type(
+                old.value
+            ):
+                return self.c.fill(_OF_TYPES[name], type_=new.value)
+            case cst.Call(func=cst.Name(value="str"), args=[arg]) if self._is_scalar_type(arg.value):
+                return self.c.fill(_OF_TYPES["name"], type_=new.args[0].value)
             case cst.Attribute():
                 return self._name(old) or objects.attribute(self.c, old, new)
             case cst.Call():
@@ -95,6 +103,12 @@ class _Rewriter(cst.CSTTransformer):
             jit.report_stray_signature(self.c, old)
         if self.module.is_gpu_ufunc(old):
             return jit.ufunc(self.c, old)
+        if isinstance(self.module.ufunc_target(old), cst.CSTNode) and _NAMES_CUDA.search(
+            self.module.tree.code
+        ):
+            self.module.report(
+                old, "this ufunc's target may be the GPU", 'write `target="cuda"`, or stdlib.ufunc'
+            )
         if (tested := self._tested_name(old)) is not None:
             return cst.Name(str(is_known(tested)))
         if name and (name in tables.CALLS or name in tables.SPECIAL) and self._applies(name, old):
@@ -103,7 +117,7 @@ class _Rewriter(cst.CSTTransformer):
 
     def _name(self, old: Any) -> Any:
         name, parent = self.module.name_of(old), self.module.parents[old]
-        if name is None or not self._applies(name, old):
+        if name is None or self.module.is_gpu_ufunc(parent) or not self._applies(name, old):
             return None
         longer = self.module.name_of(parent) if isinstance(parent, cst.Attribute) else None
         if name in tables.VALUES and longer not in tables.VALUES:
@@ -141,6 +155,11 @@ class _Rewriter(cst.CSTTransformer):
         is_label = isinstance(node, cst.Name) and not self.module.is_reference(node)
         is_type = not is_label and signatures.is_compound_type(self.module, node)
         return is_type and not self._may_reach_numba(node)
+
+    def _is_scalar_type(self, node: cst.CSTNode) -> bool:
+        """One of numba's, which the translation makes NumPy's."""
+        is_scalar = signatures.is_type(self.module, node) and not self._is_type(node)
+        return is_scalar and not self._may_reach_numba(node)
 
     def _may_reach_numba(self, node: cst.CSTNode) -> bool:
         module = self.module

@@ -62,31 +62,31 @@ def is_signature(module: Module, node: Any) -> bool:
     home, node = module.definition(node)
     if isinstance(node, cst.BaseString | cst.Tuple | cst.List) or m.matches(node, _NAMED_SO):
         return True
-    return is_compound_type(home, node) or (isinstance(node, cst.Call) and _is_type(home, node.func))
+    return is_compound_type(home, node) or (isinstance(node, cst.Call) and is_type(home, node.func))
 
 
 def is_compound_type(module: Module, node: Any, seen: frozenset[Any] = frozenset()) -> bool:
     """As `float32[:]` and `void(int32)` are, and the cast `float32(x)` is not."""
     if isinstance(node, cst.Subscript):
-        return _is_type(module, node.value, seen)
+        return is_type(module, node.value, seen)
     if not isinstance(node, cst.Call):
         return (module.name_of(node) or "").removeprefix("types.") in tables.TYPE_MAKERS
     if is_compound_type(module, node.func, seen):
         return True
-    return all(_is_type(module, part, seen) for part in (node.func, *(arg.value for arg in node.args)))
+    return all(is_type(module, part, seen) for part in (node.func, *(arg.value for arg in node.args)))
 
 
-def _is_type(module: Module, node: Any, seen: frozenset[Any] = frozenset()) -> bool:
+def is_type(module: Module, node: Any, seen: frozenset[Any] = frozenset()) -> bool:
     """A variable is one if any of its values is, as where a program chooses its precision."""
     if isinstance(node, cst.IfExp):
-        return _is_type(module, node.body, seen) or _is_type(module, node.orelse, seen)
+        return is_type(module, node.body, seen) or is_type(module, node.orelse, seen)
     if isinstance(node, cst.Call) and module.name_of(node.func) == "numba.from_dtype":
         return True
     if isinstance(node, cst.Subscript | cst.Call):
         return is_compound_type(module, node, seen)
     bindings = [found for found in module.meanings(node) if isinstance(found, Binding) and found not in seen]
     return (module.name_of(node) or "").startswith("types.") or any(
-        _is_type(binding.module, binding.value, seen.union(bindings)) for binding in bindings
+        is_type(binding.module, binding.value, seen.union(bindings)) for binding in bindings
     )
 
 

@@ -132,7 +132,7 @@ _CALLS = {
     "cuda.profile_stop()": "fc.synchronize()",
     "cuda.stream()": "fc.Stream()",
     **{f"cuda.{kind}default_stream()": "fc.current_stream()" for kind in ("", "legacy_", "per_thread_")},
-    "cuda.external_stream(ptr)": "ptr",
+    "cuda.external_stream(ptr)": "fc.Stream(handle=ptr)",
     "cuda.event(timing)": "fc.Event()",
     "cuda.event_elapsed_time(evtstart, evtend)": "evtstart.elapsed_time(evtend)",
     "cuda.synchronize()": "fc.synchronize()",

@@ -100,3 +100,15 @@ def test_a_devices_name_is_text_and_its_counts_divide(execute, device):
     text = "gpu = cuda.get_current_device()\nname = gpu.name\n"
     text += "found = name.decode(), str(name, 'utf-8'), 0 % gpu.ASYNC_ENGINE_COUNT\n"
     assert execute(HEAD + text)["found"] == (device.model, device.model, 0)
+
+
+def test_an_external_stream_is_a_stream(execute):
+    text = "@cuda.jit\ndef k(a):\n    a[0] = 7\na, owner = new(), cuda.stream()\n"
+    text += "stream = cuda.external_stream(owner.handle.value)\nk[1, 1, stream](a)\nstream.synchronize()\n"
+    found = execute(HEAD + text)
+    assert found["a"].tolist() == [7, 1] and found["stream"].handle == found["owner"].handle
+
+
+def test_a_name_that_is_decoded_only_if_need_be_stays(port):
+    line = "name = name.decode() if isinstance(name, bytes) else name\n"
+    assert line in port(f"{HEAD}name = cuda.get_current_device().name\n{line}")[1]

@@ -118,6 +118,8 @@ def test_numbas_types_stay_for_njit(port):
         ("numba.guvectorize(['void(f4[:], f4[:])'], '(n)->(n)', target='cuda')", "write a kernel"),
         ("numba.vectorize(make_signatures(), target='cuda')", "stdlib.ufunc"),
         ("numba.vectorize(['f4(f4, f4)'], target='cuda')(max).reduce", "stdlib.reduce"),
+        ("cuda.current_context().get_max_potential_block_size", "occupancy"),
+        ("numba.vectorize(['f4(f4)'], target='cuda' if input() else 'cpu')", "may be the GPU"),
         ("cuda.get_current_device().uuid", "`index`"),
         ("cuda.stream().add_callback(print)", "fc.Event"),
         ("exec('def k(x): x[cuda.grid(1)] = 1')", "fc.from_source"),
@@ -215,3 +217,10 @@ def test_asking_what_numba_has(execute):
 def test_a_module_without_cuda_keeps_its_unused_imports(port):
     text = "from numba import njit, float64, int32\n\n@njit\ndef f(x):\n    return x\n"
     assert port(text)[:2] == (0, text)
+
+
+def test_a_types_name_and_width(execute):
+    text = (
+        "import numba\nreal = numba.f4 if True else numba.f8\nfound = real.name, str(real), real.bitwidth\n"
+    )
+    assert execute(text)["found"] == ("float32", "float32", 32)

@@ -18,7 +18,7 @@ def square(x):
 def raised(x, y):
     return square(x) + float32(y)
 
-@vectorize(["uint8(uint8, uint8)"], target="cuda")
+@cuda.vectorize(["uint8(uint8, uint8)"])
 def mean(x, y):
     return (x + y) // uint8(2)
 

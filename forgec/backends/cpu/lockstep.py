@@ -11,19 +11,18 @@ import dataclasses
 import itertools
 from collections import defaultdict
 
+from forgec.tree import analysis
 from forgec.tree.nodes import Block, Body, If, Jump, Literal, Loop, Node, Op, Program, Space, walk
 from forgec.tree.primitives import Call
 from forgec.types.scalars import INT
 
-# Its argument is its place in the program.
-PAUSE = Call("pause", False)
 # The kinds of access that a lane may have made since it last waited.
 _Recent = frozenset[str]
 _NOTHING: _Recent = frozenset()
 
 
 def with_pauses(program: Program) -> Program:
-    if not any(map(_access, program.ops())):
+    if not analysis.allocations(program, Space.SHARED):
         return program
     arriving: dict[Block | Loop | None, _Recent] = defaultdict(frozenset)
     while True:  # A loop's start depends on its end.
@@ -34,8 +33,9 @@ def with_pauses(program: Program) -> Program:
 
 
 def _access(node: Node) -> str | None:
-    is_access = isinstance(node, Op) and node.name in ("load", "store", "atomic") and node.args
-    return node.name if is_access and node.args[0].type in (Space.SHARED, Space.GENERIC) else None  # type: ignore[union-attr]
+    if not isinstance(node, Op) or node.name not in ("load", "store", "atomic") or not node.args:
+        return None
+    return node.name if node.args[0].type in (Space.SHARED, Space.GENERIC) else None
 
 
 def _conflict(kinds: _Recent) -> bool:
@@ -91,4 +91,5 @@ class _Copier:
         return loop
 
     def _pause(self) -> Op:
-        return Op("native", (Literal(INT, next(self._places)),), (), PAUSE, ("", 0))
+        """Its argument is its place in the program."""
+        return Op("native", (Literal(INT, next(self._places)),), (), Call("pause", False), ("", 0))
