@@ -26,6 +26,7 @@ _BITWISE = ("and", "or", "xor")
 _UNDEFINED = {"f": (*_BITWISE, "lshift", "rshift"), "c": (*_BITWISE, "lshift", "rshift", "floordiv", "mod")}
 
 
+@functools.cache
 def result_type(name: str, x: Scalar, y: Scalar) -> Scalar:
     if x is y is BOOL and name in _BITWISE:
         return BOOL
@@ -173,6 +174,7 @@ def _operate_on_host(name: str, type_: Scalar, x: Any, y: Any) -> Any:
         return 0
     if name in ("lshift", "rshift") and y < 0:
         return -1 if name == "rshift" and x < 0 else 0
-    growth = {"pow": y * (abs(x).bit_length() - 1), "lshift": y * (x != 0), "mul": x.bit_length()}
-    limits.check_bits(growth.get(name, 0))
+    if name in ("pow", "lshift", "mul"):
+        growth = {"pow": y * (abs(x).bit_length() - 1), "lshift": y * (x != 0), "mul": x.bit_length()}
+        limits.check_bits(growth[name])
     return function(x, y)

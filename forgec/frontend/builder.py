@@ -101,6 +101,7 @@ class Builder(Emitter):
         self.captures = captures
         self.adopt = adopt  # turns any library's array into a view with an `array_type`
         self.host_reads: dict[Hashable, Item] = {}
+        self.answers: dict[Hashable, Item] = {}  # of calls that left no code behind
         self.parameters: dict[Hashable, Parameter] = {}
         self.allocations: dict[Hashable, Buffer] = {}
         self.messages: list[Message] = []
@@ -108,7 +109,8 @@ class Builder(Emitter):
         self.factors: dict[Item, tuple[Item, Item]] = {}  # of each product, for `fusion`
         self.numbers = itertools.count()
         self.loop_depth = 0  # of the run-time loops around this point, in all frames
-        self._steps_left = limits.STEPS * (limits.CHECKED_FACTOR if options.checked else 1)
+        self.budget = limits.Budget(options.checked)
+        self.charge = self.budget.charge
 
     @property
     def ported(self) -> bool:
@@ -124,6 +126,8 @@ class Builder(Emitter):
 
     def evaluate(self, node: ast.expr, may_be_none: bool = False) -> Item:
         item = self.visit(node)
+        if type(item) is Static:
+            return item
         if is_optional(item) and not may_be_none:
             return self.call(prelude.present, *item.items)
         if type(item) is Conflict:
@@ -138,13 +142,13 @@ class Builder(Emitter):
         for node in body:
             if self.body is None:
                 return
-            self.attempt(lambda: self.visit(node))  # noqa: B023
+            self.attempt(self.visit, node)
 
-    def attempt(self, action: Callable[[], object]) -> None:
+    def attempt(self, action: Callable[..., object], *args: Any) -> None:
         """Lowers something that may end the current path half way, as a failing `assert` in a call does."""
         frame, syntax = self.frame, self.frame.node
         try:
-            action()
+            action(*args)
         except DeadEnd:
             self.frame, frame.node = frame, syntax
 
@@ -153,15 +157,10 @@ class Builder(Emitter):
         outer, frame.node = frame.node, node
         self.charge(1)
         result = (handler or _handlers.get(type(node), refuse_syntax))(self, node)
-        if type(result) is Aggregate:
-            self.charge(0 if type(node) in _LOOKUPS else len(result.items))
+        if type(result) is Aggregate and type(node) not in _LOOKUPS:
+            self.charge(len(result.items))
         frame.node = outer
         return result
-
-    def charge(self, steps: int) -> None:
-        self._steps_left -= steps
-        if self._steps_left < 0:
-            raise limits.too_large()
 
     def call(self, function: Callable[..., Any], *args: Item) -> Item:
         """Lowers a call to one of forgec's own functions."""

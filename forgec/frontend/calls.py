@@ -18,6 +18,7 @@ from forgec.errors import CompileError
 from forgec.frontend import operators, registry, widening
 from forgec.frontend.attributes import attribute, construct
 from forgec.frontend.builder import Builder, lowers
+from forgec.frontend.captures import exact_key
 from forgec.frontend.conversions import convert
 from forgec.frontend.expressions import evaluate_all
 from forgec.frontend.functions import inline
@@ -56,21 +57,22 @@ _UNAVAILABLE: dict[Any, str] = {
     np.max: "use the built-in `max(...)`",
 }
 _CALLABLE = "kernels call Python functions, `math`, `operator`, NumPy's ufuncs and forgec's intrinsics"
+_signature = functools.cache(inspect.signature)
 _HOST_MODULES = ("forgec.runtime.", "forgec.backends.", "forgec.stdlib.creation", "forgec.stdlib.primitive")
 
 
 @lowers(ast.Call)
 def _call(b: Builder, node: ast.Call) -> Item:
     function = b.evaluate(node.func)
-    args = evaluate_all(b, node.args)
-    if any(keyword.arg is None for keyword in node.keywords):
-        raise CompileError("kernels cannot use `**` in a call", "name each keyword")
-    if b.ported and isinstance(function, Static) and not node.keywords:
+    args, kwargs = evaluate_all(b, node.args), {}
+    for keyword in node.keywords:
+        if keyword.arg is None:
+            raise CompileError("kernels cannot use `**` in a call", "name each keyword")
+        kwargs[keyword.arg] = b.evaluate(keyword.value)
+    if b.ported and isinstance(function, Static) and not kwargs:
         if (result := widening.call(b, function.peek, args)) is not None:
             return result
-    return apply(
-        b, function, args, {str(keyword.arg): b.evaluate(keyword.value) for keyword in node.keywords}
-    )
+    return apply(b, function, args, kwargs)
 
 
 def apply(b: Builder, function: Item, args: list[Item], kwargs: dict[str, Item]) -> Item:
@@ -78,11 +80,11 @@ def apply(b: Builder, function: Item, args: list[Item], kwargs: dict[str, Item])
         return apply(b, function.function, [*function.args, *args], function.kwargs | kwargs)
     if isinstance(function, Closure):
         return inline(b, function, args, kwargs)
-    if operators.defines(function, "__call__"):
-        return apply(b, attribute(b, function, "__call__"), args, kwargs)
     if not isinstance(function, Static) or not (
         callable(function.peek) or isinstance(function.peek, Scalar | Composite)
     ):
+        if operators.defines(function, "__call__"):
+            return apply(b, attribute(b, function, "__call__"), args, kwargs)
         hint = (
             "index it with `[...]`" if isinstance(function, Aggregate | ArrayView) else "drop the parentheses"
         )
@@ -125,7 +127,7 @@ def _expand(
     b: Builder, function: Any, macro: registry.Macro, args: list[Item], kwargs: dict[str, Item]
 ) -> Item:
     try:
-        macro.signature.bind(b, *args, **kwargs)
+        macro.check_call(len(args), kwargs)
     except TypeError as error:
         raise CompileError(f"{function.__name__.lstrip('_')}: {error}") from None
     return macro.expand(b, *args, **kwargs) or Static(None)
@@ -151,12 +153,13 @@ def _call_on_host(b: Builder, function: Any, args: list[Item], kwargs: dict[str,
 
 def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[str, Item]) -> Item:
     host = function.peek
-    module = str(getattr(host, "__module__", "")).partition(".")[0]
     if not b.frame.source.in_library and _runs_on_host(host):
         hint = "do that before the launch; in a kernel, call a plain function or `stdlib.block`"
         raise CompileError("this runs on the host: kernels cannot allocate or launch kernels", hint)
     if isinstance(host, FunctionType):
         module, file = str(host.__globals__.get("__name__")).partition(".")[0], host.__code__.co_filename
+        if module == "forgec" and not kwargs and all(map(is_static, args)):
+            return _ask(b, function, args)
         installed = module == "numpy" or (
             module in sys.stdlib_module_names and file.startswith((sys.base_prefix, "<frozen"))
         )
@@ -184,9 +187,29 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
     elif not isinstance(host, type) and isinstance(type(host).__call__, FunctionType):
         return apply(b, attribute(b, function, "__call__"), args, kwargs)
     hint = _UNAVAILABLE.get(host, _CALLABLE) if isinstance(host, Hashable) else _CALLABLE
-    if isinstance(host, type) and module not in ("builtins", "numpy"):
+    if isinstance(host, type) and host.__module__.partition(".")[0] not in ("builtins", "numpy"):
         hint = "make it a typing.NamedTuple or a dataclass with frozen=True"
     raise CompileError(f"kernels cannot call {describe(function)}", hint)
+
+
+def _ask(b: Builder, function: Static, args: list[Item]) -> Item:
+    """forgec's functions ask the same compile-time questions over and over, so the answers are kept."""
+    key = _identity(function), *map(_identity, args)
+    if key in b.answers:
+        return b.answers[key]
+    assert b.body is not None
+    body, length = b.body, len(b.body)
+    result = inline(b, function, args, {})
+    if b.body is body and len(body) == length and is_static(result):
+        b.answers[key] = result
+    return result
+
+
+def _identity(item: Item) -> Hashable:
+    """Equal for compile-time items that lower alike."""
+    if type(item) is Static:
+        return item.capture or exact_key(item.peek)
+    return item.cls, item.names, *map(_identity, item.items)
 
 
 def _runs_on_host(function: Any) -> bool:
@@ -220,7 +243,7 @@ def _new_struct(
     if maker.__code__.co_name != "<lambda>" and "__create_fn__" not in maker.__code__.co_qualname:
         raise CompileError(f"{cls.__name__} has a constructor of its own", "use a function that returns one")
     try:
-        given = inspect.signature(cls).bind(*args, **kwargs).arguments
+        given = _signature(cls).bind(*args, **kwargs).arguments
     except TypeError as error:
         unknown = next((name for name in kwargs if name not in names), None)
         if unknown:

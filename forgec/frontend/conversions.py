@@ -87,8 +87,8 @@ def as_int(b: Builder, item: Item, role: str) -> Item:
 def truth(b: Builder, item: Item) -> Item:
     """`bool(item)`."""
     if isinstance(item, Static):
-        if number_type(item):
-            return fold(b, bool, item)
+        if type(item.peek) is bool:
+            return item
         with user_code("`bool`"):
             return fold(b, bool, item)
     if isinstance(item, Value):

@@ -37,7 +37,10 @@ def evaluate_all(b: Builder, nodes: Iterable[ast.expr]) -> list[Item]:
     """Evaluates in order, and spreads what is starred."""
     items: list[Item] = []
     for node in nodes:
-        items += each(b, b.evaluate(node.value)) if isinstance(node, ast.Starred) else [b.evaluate(node)]
+        if type(node) is ast.Starred:
+            items += each(b, b.evaluate(node.value))
+        else:
+            items.append(b.evaluate(node))
     limits.check_unroll(len(items))
     return items
 

@@ -66,6 +66,8 @@ def inline(b: Builder, function: Static | Closure, args: list[Item], kwargs: dic
             f"calls nest over {limits.CALL_DEPTH} deep: recursion must end at compile time",
             "write it as a loop, or recurse on a compile-time value",
         )
+    if not source.in_library and any(frame.source is source for frame in b.frames()):
+        b.budget.recurse()
     site = caller.site, caller.node
     b.frame = Frame(
         source, host, source.scope.locals, names, parent, caller, site, caller.depth + 1, source.node
@@ -89,9 +91,10 @@ def run_frame(b: Builder) -> Item:
 def bind(
     source: Source, args: list[Item], kwargs: dict[str, Item], default: Callable[[str], Item | None]
 ) -> dict[str, Item]:
-    spec = source.node.args
-    positional = [parameter.arg for parameter in spec.posonlyargs + spec.args]
+    spec, positional = source.node.args, source.positional
     names = dict(zip(positional, args, strict=False))
+    if len(args) == len(positional) == len(source.scope.parameters) and not kwargs:
+        return names
     if spec.kwarg:
         raise CompileError(
             f"kernels cannot call {source.name}: it takes `**{spec.kwarg.arg}`", "name the keywords"
@@ -117,7 +120,7 @@ def bind(
 
 
 def host_default(b: Builder, function: Static, source: Source, name: str) -> Item | None:
-    positional = [parameter.arg for parameter in source.node.args.posonlyargs + source.node.args.args]
+    positional = source.positional
 
     def get(function: Callable[..., object]) -> object:
         if name in positional:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from forgec.tree.nodes import Bounds, Buffer, Parameter, Space, Value
 from forgec.types.arrays import SMALL_LIMIT, ArrayType, alignment_of
 from forgec.types.composites import field_names
 from forgec.types.scalars import BY_CLASS, INT, Scalar
+
+_ATOMS = frozenset([int, bool, str, float, FunctionType, BuiltinFunctionType, type, ModuleType])
 
 
 def parameter(
@@ -56,6 +59,8 @@ def array_parameter(b: Builder, slot: int, name: str, type_: ArrayType) -> Array
 
 def trusted(value: Any) -> Item:
     """A host value that cannot change, as an item."""
+    if type(value) in _ATOMS:
+        return Static(value)
     if isinstance(value, list | dict | set):
         refuse_container(value)
     items = members(value)
@@ -94,8 +99,8 @@ def _frozen(b: Builder, value: Any, label: Hashable) -> Item:
 
 def fold(b: Builder, function: Callable[..., Any], *operands: Static) -> Item:
     """A pure function of compile-time values. If one of them is loose, launches compute it again."""
-    value = function(*(operand.peek for operand in operands))
-    if not any(operand.loose for operand in operands):
+    value = function(*[operand.peek for operand in operands])
+    if not any([operand.capture and operand.capture.loose for operand in operands]):
         return trusted(value)
     if type(value) not in BY_CLASS:
         return _track(b, value, function, [_capture_of(b, operand) for operand in operands], function)

@@ -37,7 +37,7 @@ def lower(call: Call, target: Machine, options: Options, history: History) -> tu
         assert body is not None
         _enter(b, call)
         trace = b.trace()
-        run_frame(b)
+        limits.on_one_stack(lambda: run_frame(b))
         if b.body is not None:
             stop_thread(b)
         b.options = options._replace(checked=False)

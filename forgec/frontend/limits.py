@@ -6,14 +6,18 @@ import contextlib
 import gc
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from forgec.errors import CompileError
+
+_T = TypeVar("_T")
 
 UNROLL = 4096  # iterations of one unrolled loop, and items of one tuple
 NUMBERS = 65_536  # in one tuple or struct, counting those nested in it
 SHORT = 256  # a generator expression over a constant number of items is unrolled up to this many
 CALL_DEPTH = 100
+RECURSIONS = 16_384  # calls of a function from within itself, in all
 STEPS = 1_000_000  # expressions, statements and the operations they make, after inlining and unrolling
 CHECKED_FACTOR = 4  # checks add steps, and a kernel that fits without them should fit with them
 INTEGER_BITS = 4096  # of a compile-time integer
@@ -21,11 +25,51 @@ CHARACTERS = 65_536  # of a compile-time string
 PYTHON_FRAMES = 20_000
 
 
-def too_large() -> CompileError:
-    return CompileError(
-        f"the kernel is too large: over {STEPS:,} operations once calls are inlined and loops unrolled",
-        "use a plain `range` loop in place of `fc.unroll` or recursion",
-    )
+class Budget:
+    """Counts a lowering's steps. Every so often it looks ahead, so that a runaway need not spend them all."""
+
+    def __init__(self, checked: bool) -> None:
+        self._spent = 0
+        self._next_review = self._interval = STEPS // 8
+        self._limit = STEPS * (CHECKED_FACTOR if checked else 1)
+        self._recursions = 0
+        # For each loop that is being unrolled: what was spent before it, and how much of it is begun.
+        self._loops: dict[object, tuple[int, float]] = {}
+
+    def charge(self, steps: int) -> None:
+        self._spent += steps
+        if self._spent > self._next_review:
+            self._review()
+
+    def _review(self) -> None:
+        self._next_review = min(self._spent + self._interval, self._limit)
+        # Only a loop that has cost much already is judged by its pace, and with room for a cheaper end.
+        costs = [(self._spent - before, begun) for before, begun in self._loops.values()]
+        if self._spent > self._limit or any(
+            cost > self._interval // 2 and cost / begun > 2 * self._limit for cost, begun in costs
+        ):
+            raise CompileError(
+                f"the kernel is too large: over {STEPS:,} operations once calls are inlined and loops unrolled",
+                "use a plain `range` loop in place of `fc.unroll` or recursion",
+            )
+
+    def unroll(self, count: int) -> Iterator[int]:
+        """`range(count)`, for a loop whose iterations are lowered one by one."""
+        loop, before = object(), self._spent
+        try:
+            for position in range(count):
+                self._loops[loop] = before, (position + 1) / count
+                yield position
+        finally:
+            self._loops.pop(loop, None)
+
+    def recurse(self) -> None:
+        self._recursions += 1
+        if self._recursions > RECURSIONS:
+            raise CompileError(
+                f"the kernel is too large: over {RECURSIONS:,} recursive calls, each of which is inlined",
+                "write it as a loop, or mark a function of constants with `@fc.compile_time`",
+            )
 
 
 def check_bits(count: int) -> None:
@@ -70,3 +114,15 @@ def deep_recursion() -> Iterator[None]:
             sys.setrecursionlimit(depth)
             if collecting:
                 gc.enable()
+
+
+def on_one_stack(action: Callable[[], _T]) -> _T:
+    """Runs something whose depth keeps changing, without thousands of calls to the operating system.
+
+    CPython maps a 16 KiB piece of stack when a call needs one, and unmaps it when that call returns. This
+    frame claims 1 MiB, so it gets a piece of 2 MiB, and the frames above it use the rest.
+    """
+    return action()
+
+
+on_one_stack.__code__ = on_one_stack.__code__.replace(co_stacksize=2**17)

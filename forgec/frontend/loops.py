@@ -74,7 +74,7 @@ def _for(b: Builder, node: ast.For) -> None:
 
     source = b.visit(node.iter, lambda b, iterable: as_iterable(b, b.evaluate(iterable)))
     after = Meeting(b)
-    b.attempt(lambda: _iterate(b, node, after, source, body))
+    b.attempt(_iterate, b, node, after, source, body)
     _finish(b, node, after)
 
 
@@ -117,7 +117,7 @@ def _unroll(b: Builder, node: ast.For, after: Meeting, sequence: Sequence, body:
     for item in each(b, sequence):
         iteration = Meeting(b)
         b.frame.loops.append(LoopState(after.edges, iteration.edges, unrolled=True))
-        b.attempt(lambda: body(item))  # noqa: B023
+        b.attempt(body, item)
         b.frame.loops.pop()
         iteration.arrive()
         iteration.close(carried)
@@ -158,7 +158,7 @@ def _repeat(
         b.body, b.facts, frame.names = loop.body, facts, unchanged | heads
         frame.loops.append(state)
         b.loop_depth += 1
-        b.attempt(lambda: _iteration(b, node, counter, finished, body))
+        b.attempt(_iteration, b, node, counter, finished, body)
         b.loop_depth -= 1
         leave(b, frame.loops.pop().continues)
         widest = _widen(b, carried, heads, state.continues)

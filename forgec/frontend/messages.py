@@ -43,6 +43,8 @@ def as_text(item: Item, conversion: str = "", spec: str = "") -> Text:
         if conversion or spec:
             raise CompileError("an f-string with run-time values cannot be formatted again")
         return item
+    if type(item) is Static and type(item.peek) is str and not spec:
+        return Text((CONVERSIONS[conversion](item.value),))
     limits.check_text(max(map(float, re.findall(r"\d+", spec)), default=0))
     example: Any = constant(item, "text") if is_static(item) else getattr(type_of(item), "cls", None)
     with user_code(f"formatting {describe(item)}"):

@@ -26,7 +26,7 @@ def _name(b: Builder, node: ast.Name) -> Item:
     owner = b.frame.function
     function = owner.peek
     try:
-        if name in function.__code__.co_freevars:
+        if function.__closure__ and name in function.__code__.co_freevars:
             at = function.__code__.co_freevars.index(name)
             return read(b, ("cell", name), Cell(at), owner)
         if b.frame.source.in_library:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -18,7 +18,14 @@ class Macro:
 
     def __init__(self, expand: Callable[..., Any]) -> None:
         self.expand = expand
-        self.signature = inspect.signature(expand)
+        self._signature = inspect.signature(expand)
+        self._taken: set[tuple[object, ...]] = set()
+
+    def check_call(self, count: int, keywords: Iterable[str]) -> None:
+        """Raises a `TypeError` unless it takes that many positional arguments and those keywords."""
+        if (form := (count, *keywords)) not in self._taken:
+            self._signature.bind(None, *range(count), **dict.fromkeys(keywords))
+            self._taken.add(form)
 
 
 # Each function's bodies, by backend family. The one under None serves every family.

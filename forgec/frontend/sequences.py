@@ -101,7 +101,7 @@ def each(b: Builder, item: Item) -> Iterator[Item]:
         return _each_generated(b, source, 0, source.source)
     count = constant(source.length(), "the length of what is unrolled")
     limits.check_unroll(count)
-    return (source.at(Static(position)) for position in range(count))
+    return (source.at(Static(position)) for position in b.budget.unroll(count))
 
 
 def _each_generated(b: Builder, generator: Generator, level: int, source: Item) -> Iterator[Item]:

@@ -106,6 +106,7 @@ class Source:
         self.file = file
         self.in_library = in_library
         self.name = getattr(node, "name", "<lambda>")
+        self.positional = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
         self.scope = scope or Scope(node)
         self._nested: dict[Definition, Source] = {}
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from forgec.frontend.lowlevel import assembly, bounded, llvm
-from forgec.frontend.registry import override
+from forgec.frontend.registry import compile_time, override
 from forgec.intrinsics import bits, ordering, position, reports, warp
 
-_NAMES = ("thread_idx", "block_idx", "block_dim", "grid_dim")
-_REGISTERS = ("tid", "ctaid", "ntid", "nctaid")
+_REGISTERS = {"thread_idx": "tid", "block_idx": "ctaid", "block_dim": "ntid", "grid_dim": "nctaid"}
 # The bits are tested four at a time: ptxas would unpack them all at once, and can run out of predicates.
 _VOTE_ON_EACH_BIT = (
     "{ .reg .pred set; .reg .b32 votes, same; mov.b32 same, $2;\n"
@@ -26,8 +25,12 @@ _VOTE_ON_EACH_BIT = (
 
 @override(position.read_position, "cuda")
 def _read_position(name: str, axis: int) -> Any:
-    (register,) = (register for known, register in zip(_NAMES, _REGISTERS, strict=True) if known == name)
-    return _special_register(f"{register}.{'xyz'[axis]}")
+    return _special_register(_register(name, axis))
+
+
+@compile_time
+def _register(name: str, axis: int) -> str:
+    return f"{_REGISTERS[name]}.{'xyz'[axis]}"
 
 
 @override(position.lane_idx, "cuda")

@@ -130,17 +130,35 @@ def test_a_bug_in_the_compiler_says_that_it_is_one(monkeypatch):
         ("print(f'{n:9000000000}')", "characters"),
         ("x[0] = fc.local_array(10**12, int)[n]", "local memory"),
         ("for i in fc.unroll(range(4000)): t = (n,) * 4000", "too large"),
-        pytest.param("x[0] = fibonacci(60)", "too large", marks=pytest.mark.full),
+        ("x[0] = fibonacci(60)", "recursive calls"),
     ],
 )
 def test_a_runaway_is_refused(body, message):
     assert message in refusal(body).message
 
 
-def test_nested_unrolling_counts_towards_the_size(monkeypatch):
+@pytest.mark.parametrize("checked", [False, True])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in fc.unroll(range(4000)):\n  for j in fc.unroll(range(4000)): x[i] += x[j]",
+        "x[0] = sum(sum(x[i + j] for i in range(200)) for j in range(200))",
+    ],
+)
+def test_nested_unrolling_is_refused_long_before_the_limit(monkeypatch, body, checked):
     monkeypatch.setattr(limits, "STEPS", 20_000)
-    body = "for i in fc.unroll(range(4000)):\n  for j in fc.unroll(range(4000)): x[i] += x[j]"
-    assert "too large" in refusal(body).message
+    steps, charge = [], limits.Budget.charge
+    monkeypatch.setattr(limits.Budget, "charge", lambda self, n: (steps.append(n), charge(self, n)))
+    with fc.checked(checked):
+        assert "too large" in refusal(body).message
+    assert sum(steps) < 5_000
+
+
+def test_a_loop_whose_iterations_get_cheaper_may_use_most_of_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "STEPS", 20_000)
+    triangle = "for i in fc.unroll(range({0})):\n  for j in fc.unroll(range(i, {0})): x[i] += x[j]"
+    assert lower(triangle.format(48)).tree
+    assert "too large" in refusal(triangle.format(64)).message
 
 
 @pytest.mark.parametrize("target", ["sm_90", "cpu"])
