@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -50,7 +51,7 @@ def flatten(value: Any, const: bool, adopt: Callable[[Any], Any], leaves: list[A
         const
         or value is None
         or callable(value)
-        or isinstance(value, str | np.dtype)
+        or isinstance(value, str | np.dtype | enum.Enum)
         or "forgec" in cls.__module__
     ):
         raise TypeError(

@@ -11,7 +11,7 @@ from forgec.frontend.conversions import convert
 from forgec.frontend.expressions import combine, locate
 from forgec.frontend.memory import Place
 from forgec.frontend.sequences import each, unpack
-from forgec.frontend.subscripts import fetch
+from forgec.frontend.subscripts import Entry, fetch
 from forgec.frontend.values import Aggregate, ArrayView, Item, Static, constant, is_static, pack
 from forgec.types.composites import Composite, annotated_type
 
@@ -78,10 +78,12 @@ def _distribute(b: Builder, targets: list[ast.expr], value: Item) -> list[Item]:
 def _store(b: Builder, found: Place | Item, value: Item) -> None:
     if isinstance(found, Place):
         memory.store(b, found, fetch(b, records.place(b, value)))
+    elif isinstance(found, Entry) and hasattr(found.struct.cls, "__setitem__"):
+        b.call_method(found.struct, "__setitem__", found.key, value)
     elif not isinstance(found, ArrayView):
         raise CompileError(
             "only arrays can be changed: tuples, structs and captured objects cannot",
-            "make a new value, as in `p = p._replace(x=1)`, or use `fc.local_array`",
+            "write `a[i].x = 1`, make a new value with `p._replace(x=1)`, or use `fc.local_array`",
         )
     elif isinstance(value, ArrayView) and b.ported:
         b.call(whole_arrays.assign, found, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ from forgec.frontend.values import (
     Static,
     constant,
     describe,
+    is_named_int,
     number_type,
     pack,
     type_of,
@@ -37,6 +39,14 @@ from forgec.types.composites import Composite, Type, annotated_type, field_annot
 from forgec.types.dtypes import element_type, to_dtype
 
 _FIXED_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "ml_dtypes", "forgec")
+_INSTEAD = {
+    "bit_count": "fc.popcount(v)",
+    "bit_length": "64 - fc.leading_zeros(int(v))",
+    "clip": "np.clip(v, low, high)",
+    "fill": "x[...] = value",
+    "item": "float(v)` or `int(v)",
+    "transpose": ".T",
+}
 
 
 def locate_attribute(b: Builder, value: Place | Item, name: str) -> Place | Item:
@@ -57,7 +67,7 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
     if b.ported and name == "value" and number_type(value):
         return value  # It was a member of an enumeration.
     known: Any = ()
-    if isinstance(value, ArrayView) or number_type(value):
+    if isinstance(value, ArrayView) or (number_type(value) and not is_named_int(value)):
         known = _OF_ARRAYS if isinstance(value, ArrayView) else _OF_NUMBERS
         if name in known:
             return known[name](b, value)
@@ -79,6 +89,8 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
 def _advice(value: Item, name: str, known: Iterable[str]) -> str | None:
     if isinstance(value, ArrayView) and name in ("sum", "min", "max", "any", "all", "len", "length"):
         return f"use the built-in `{name[:3]}(...)`"
+    if name in _INSTEAD:
+        return f"use `{_INSTEAD[name]}`"
     if isinstance(value, ArrayView) and name in getattr(value.element, "names", ()):
         return f"index the array first, as in `x[i].{name}`"
     public = [] if isinstance(value, Static) else [word for word in known if not word.startswith("_")]
@@ -98,8 +110,13 @@ def _host_attribute(b: Builder, owner: Static, name: str) -> Item:
 def _class_attribute(b: Builder, instance: Aggregate, name: str) -> Item:
     found = _host_attribute(b, Static(instance.cls), name)
     declared = inspect.getattr_static(instance.cls, name)
-    if isinstance(declared, property):
-        getter = trusted(declared.fget) if in_library(instance.cls) else _host_attribute(b, found, "fget")
+    if isinstance(declared, property | functools.cached_property):
+        field = "fget" if isinstance(declared, property) else "func"
+        getter = (
+            trusted(getattr(declared, field))
+            if in_library(instance.cls)
+            else _host_attribute(b, found, field)
+        )
         return b.apply(getter, [instance], {})
     return Partial(found, [instance]) if isinstance(declared, FunctionType) else found
 

@@ -133,9 +133,8 @@ class Builder(Emitter):
         if type(item) is Conflict:
             self.frame.node = node
             subject = f"`{node.id}`" if isinstance(node, ast.Name) else "this"
-            raise CompileError(
-                f"{subject} {item.reason}", "give it one type on every path, or use different names"
-            )
+            hint = item.hint or "give it one type on every path, or use different names"
+            raise CompileError(f"{subject} {item.reason}", hint)
         return item
 
     def execute(self, body: list[ast.stmt]) -> None:

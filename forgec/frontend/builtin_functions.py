@@ -134,6 +134,8 @@ def _getattr(b: Builder, value: Item, name: Item, /) -> Item:
 
 @expands(divmod)
 def _divmod(b: Builder, x: Item, y: Item, /) -> Item:
+    if operators.defines(x, "__divmod__"):
+        return b.call_method(x, "__divmod__", y)
     return pack(operators.binary(b, name, x, y) for name in ("floordiv", "mod"))
 
 

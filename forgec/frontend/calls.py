@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import enum
 import functools
 import inspect
 import operator
@@ -11,8 +12,6 @@ import sys
 from collections.abc import Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
-
-import numpy as np
 
 from forgec.errors import CompileError
 from forgec.frontend import operators, registry, widening
@@ -25,7 +24,7 @@ from forgec.frontend.functions import inline
 from forgec.frontend.host import fold, read, trusted
 from forgec.frontend.source import in_library
 from forgec.frontend.subscripts import subscript
-from forgec.frontend.unsupported import suggest, user_code
+from forgec.frontend.unsupported import instead_of_calling, suggest, user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -41,22 +40,6 @@ from forgec.frontend.values import (
 from forgec.types.composites import Composite, field_names
 from forgec.types.scalars import BY_CLASS, Scalar
 
-_ALLOCATE = "use `fc.local_array` or `fc.shared_array`"
-_UNAVAILABLE: dict[Any, str] = {
-    list: "use a tuple",
-    dict: "use a NamedTuple",
-    set: "use a tuple",
-    map: "use a generator expression",
-    filter: "use a generator expression with an `if`",
-    np.zeros: _ALLOCATE,
-    np.empty: _ALLOCATE,
-    np.ones: _ALLOCATE,
-    np.array: _ALLOCATE,
-    np.sum: "use the built-in `sum(...)`",
-    np.min: "use the built-in `min(...)`",
-    np.max: "use the built-in `max(...)`",
-}
-_CALLABLE = "kernels call Python functions, `math`, `operator`, NumPy's ufuncs and forgec's intrinsics"
 _signature = functools.cache(inspect.signature)
 _HOST_MODULES = ("forgec.runtime.", "forgec.backends.", "forgec.stdlib.creation", "forgec.stdlib.primitive")
 
@@ -135,6 +118,8 @@ def _expand(
 
 def _call_on_host(b: Builder, function: Any, args: list[Item], kwargs: dict[str, Item]) -> Item:
     name = getattr(function, "__name__", "this function")
+    if name in ("str", "repr", "format") and not all(map(is_static, [*args, *kwargs.values()])):
+        raise CompileError("there are no run-time strings", "give `print`, `assert` or `raise` an f-string")
     operands = [
         item if isinstance(item, Static) else Static(constant(item, f"an argument of {name}"))
         for item in (*args, *kwargs.values())
@@ -169,9 +154,13 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
         type_ = BY_CLASS[host] if isinstance(host, type) else host
         if len(args) != 1 or kwargs:
             raise CompileError(f"converting to {type_} takes one argument")
+        if isinstance(getattr(args[0], "peek", None), str) and getattr(type_, "kind", None) == "f":
+            args = [b.call(float, *args)]
         return convert(b, args[0], type_, explicit=True)
     elif isinstance(host, type) and (names := field_names(host)) is not None:
         return _new_struct(b, host, names, args, kwargs)
+    elif isinstance(host, enum.EnumType) and all(map(is_static, args)):
+        return _call_on_host(b, function.value, args, kwargs)
     elif isinstance(host, MethodType):
         return apply(
             b, attribute(b, function, "__func__"), [attribute(b, function, "__self__"), *args], kwargs
@@ -186,10 +175,7 @@ def _call_object(b: Builder, function: Static, args: list[Item], kwargs: dict[st
         return apply(b, attribute(b, function, "__wrapped__"), args, kwargs)
     elif not isinstance(host, type) and isinstance(type(host).__call__, FunctionType):
         return apply(b, attribute(b, function, "__call__"), args, kwargs)
-    hint = _UNAVAILABLE.get(host, _CALLABLE) if isinstance(host, Hashable) else _CALLABLE
-    if isinstance(host, type) and host.__module__.partition(".")[0] not in ("builtins", "numpy"):
-        hint = "make it a typing.NamedTuple or a dataclass with frozen=True"
-    raise CompileError(f"kernels cannot call {describe(function)}", hint)
+    raise CompileError(f"kernels cannot call {describe(function)}", instead_of_calling(host))
 
 
 def _ask(b: Builder, function: Static, args: list[Item]) -> Item:
@@ -240,7 +226,8 @@ def _new_struct(
     b: Builder, cls: type, names: tuple[str, ...], args: list[Item], kwargs: dict[str, Item]
 ) -> Item:
     maker: Any = cls.__init__ if dataclasses.is_dataclass(cls) else cls.__new__
-    if maker.__code__.co_name != "<lambda>" and "__create_fn__" not in maker.__code__.co_qualname:
+    code = getattr(maker, "__code__", None)
+    if code is None or (code.co_name != "<lambda>" and "__create_fn__" not in code.co_qualname):
         raise CompileError(f"{cls.__name__} has a constructor of its own", "use a function that returns one")
     try:
         given = _signature(cls).bind(*args, **kwargs).arguments

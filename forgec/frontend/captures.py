@@ -34,7 +34,8 @@ History = dict[Hashable, Any]
 def members(value: Any) -> tuple[Any, ...] | None:
     """The items of a tuple or the fields of a struct."""
     if isinstance(value, tuple):
-        return value
+        # `sys.float_info` and its kin are read by attribute, as objects are.
+        return None if hasattr(value, "n_unnamed_fields") else value
     if isinstance(value, Scalar | Composite):
         return None
     names = field_names(type(value))  # type: ignore[arg-type]

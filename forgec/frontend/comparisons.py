@@ -7,10 +7,11 @@ import operator
 from typing import Any
 
 from forgec.errors import CompileError
+from forgec.frontend.arithmetic import operand_pair
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import host_converter, lower, widen
 from forgec.frontend.host import fold
-from forgec.frontend.values import Item, Static, number_type
+from forgec.frontend.values import Item, Static
 from forgec.tree.nodes import Literal, Value
 from forgec.types.promotion import promote
 from forgec.types.scalars import BOOL, INT, INT64, UINT64, Scalar
@@ -20,7 +21,7 @@ MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "l
 
 
 def compare(b: Builder, name: str, x: Item, y: Item) -> Item:
-    types: Any = number_type(x), number_type(y)
+    types = operand_pair(x, y)
     exact = types[0].kind in "biu" and types[1].kind in "biu"
     type_ = INT if exact else promote(*types)
     if type_.kind == "c" and name not in ("eq", "ne"):

@@ -89,6 +89,8 @@ def truth(b: Builder, item: Item) -> Item:
     if isinstance(item, Static):
         if type(item.peek) is bool:
             return item
+        if item.peek is NotImplemented:
+            raise CompileError("NotImplemented is neither true nor false", "test it with `is`")
         with user_code("`bool`"):
             return fold(b, bool, item)
     if isinstance(item, Value):
@@ -182,11 +184,11 @@ def _convert_on_host(type_: Scalar, number: Any) -> Any:
         return bool(number)
     if type_.is_integer:
         low, high = type_.limits
-        if type(number) is int:
+        if isinstance(number, int) and not isinstance(number, bool):
             if not low <= number <= high:
                 raise CompileError(
                     f"the constant {number} does not fit {'a 64-bit int' if type_.weak else type_}",
-                    "convert the other operand to a wider type first",
+                    _how_to_fit(number, type_),
                 )
         elif isinstance(number, bool | np.bool_ | np.integer):
             number = (int(number) - low) % 2**type_.bits + low
@@ -200,6 +202,15 @@ def _convert_on_host(type_: Scalar, number: Any) -> Any:
             return type_.cls(number)
     except OverflowError:
         raise CompileError(f"this constant is too large for {type_}") from None
+
+
+def _how_to_fit(number: int, type_: Scalar) -> str:
+    low, high = type_.limits
+    if type_.weak and 0 < number < 2**64:
+        return "convert the other operand with `np.uint64(...)`"
+    if -high <= number < 2**type_.bits:
+        return f"use a wider type, or write {(number - low) % 2**type_.bits + low}, which has the same bits"
+    return "convert the other operand to a wider type first" if type_.size < 8 else "write it as a float"
 
 
 def _round_to_odd_float32(number: Any) -> np.float32:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from forgec.frontend.arithmetic import negate, result_type
+from forgec.frontend.arithmetic import negate, operand_pair, result_type
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import convert, host_converter, is_half, lower
 from forgec.frontend.host import fold
@@ -24,7 +24,7 @@ def fuse(b: Builder, name: str, x: Item, y: Item, x_factors: Factors, y_factors:
     x_type, y_type = number_type(x), number_type(y)
     if b.options.math == "strict" or name not in ("add", "sub") or x_type is None or y_type is None:
         return None
-    type_ = result_type(name, x_type, y_type)
+    type_ = result_type(name, *operand_pair(x, y))
     if type_.kind != "f" or is_half(type_):
         return None
     if x_factors and x_type is type_ and all(map(number_type, x_factors)):

@@ -100,7 +100,10 @@ def _frozen(b: Builder, value: Any, label: Hashable) -> Item:
 def fold(b: Builder, function: Callable[..., Any], *operands: Static) -> Item:
     """A pure function of compile-time values. If one of them is loose, launches compute it again."""
     value = function(*[operand.peek for operand in operands])
-    if not any([operand.capture and operand.capture.loose for operand in operands]):
+    for operand in operands:
+        if operand.loose:
+            break
+    else:
         return trusted(value)
     if type(value) not in BY_CLASS:
         return _track(b, value, function, [_capture_of(b, operand) for operand in operands], function)

@@ -20,6 +20,7 @@ from forgec.frontend.host import fold
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
+    Closure,
     Conflict,
     Item,
     Static,
@@ -50,7 +51,7 @@ def merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
     try:
         merged = _merge(b, arrivals, made)
     except CompileError as error:
-        return Conflict(error.message)
+        return Conflict(error.message, error.hint)
     blanks.update(made)
     return merged
 
@@ -61,7 +62,7 @@ def _merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
     first = items[0]
     for item in items:
         if isinstance(item, Conflict):
-            raise CompileError(item.reason)
+            raise CompileError(item.reason, item.hint)
     holds_data = number_type(first) or isinstance(first, Value | Aggregate | ArrayView)
     if (len(items) == len(arrivals) or not holds_data) and all(_same(b, first, item) for item in items):
         return first
@@ -72,12 +73,9 @@ def _merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
         return _merge_numbers(b, arrivals, blanks)
     mixes_spaces = b.ported and b.target.family in _HAVE_GENERIC_POINTERS
     for item in items:
-        if not holds_data or _outline(item, mixes_spaces) != _outline(first, mixes_spaces):
-            if describe(item) != describe(first):
-                raise CompileError(f"is {describe(first)} on one path and {describe(item)} on another")
-            raise CompileError(
-                f"is a different {describe(first)} on each path, and must be one at compile time"
-            )
+        alike = _outline(item, mixes_spaces) == _outline(first, mixes_spaces)
+        if not (alike or (number_type(item) and number_type(first)) or _same(b, first, item)):
+            raise _disagreement(first, item)
     if isinstance(first, Value):
         is_uniform = all(item.type is first.type for item in items)
         return _blank(first.type if is_uniform else Space.GENERIC, None, blanks)
@@ -92,9 +90,27 @@ def _merge(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
     return merged
 
 
+def _disagreement(x: Item, y: Item) -> CompileError:
+    reason, hint = f"is {describe(x)} on one path and {describe(y)} on another", None
+    if isinstance(x, ArrayView) and describe(x) == describe(y):
+        reason = f"is in {x.pointer.type.value} memory on one path and in {y.pointer.type.value} on another"
+        hint = "use each array in its own branch, perhaps through one helper"
+    elif describe(x) == describe(y):
+        reason = f"is a different {describe(x).removeprefix('the ')} on each path"
+    if is_none(x) or is_none(y):
+        hint = (
+            "use a flag or a number such as -1; a function that reaches its end without `return` gives None"
+        )
+    elif isinstance(x, Aggregate) and isinstance(y, Aggregate) and x.cls is y.cls is tuple:
+        hint = "a tuple's length is fixed at compile time: to build one in a loop, use `fc.unroll(range(n))`"
+    elif all(isinstance(item, Static | Closure) and not number_type(item) for item in (x, y)):
+        hint = "it must be known at compile time: use it inside each branch, or choose a number or an IntEnum"
+    return CompileError(reason, hint)
+
+
 def _merge_numbers(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
     items = [item for item, _ in arrivals if item is not None]
-    adaptable = [item for item in items if isinstance(item, Static) and type(item.peek) is int]
+    adaptable = [item for item in items if isinstance(item, Static) and number_type(item) is INT]
     types: list[Any] = [number_type(item) for item in items if item not in adaptable]
     type_ = functools.reduce(join, types or [INT])
     type_ = promote(type_, INT) if adaptable else type_
@@ -105,7 +121,8 @@ def _merge_numbers(b: Builder, arrivals: list[Arrival], blanks: Blanks) -> Item:
             convert(b, item, type_)
         except CompileError:
             raise CompileError(
-                f"is {type_} on one path and {item.peek}, which does not fit, on another"
+                f"is {type_} on one path and {item.peek}, which does not fit, on another",
+                "convert the other value with `int(...)`",
             ) from None
     if type_.kind == "c":
         return complex_number(type_, _blank(type_.part, None, blanks), _blank(type_.part, None, blanks))
@@ -181,7 +198,7 @@ def choose(b: Builder, flag: Item, x: Item, y: Item) -> Item:
     blanks: Blanks = {}
     merged = merge(b, [(x, b.facts_given(flag, True)), (y, b.facts_given(flag, False))], blanks)
     if isinstance(merged, Conflict):
-        raise CompileError(f"this {merged.reason}")
+        raise CompileError(f"this {merged.reason}", merged.hint)
     for blank, *choices in zip(blanks, fill(b, merged, x, blanks), fill(b, merged, y, blanks), strict=True):
         b.emit("select", [flag, *choices], [blank])
     return merged

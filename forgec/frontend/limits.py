@@ -49,7 +49,7 @@ class Budget:
             cost > self._interval // 2 and cost / begun > 2 * self._limit for cost, begun in costs
         ):
             raise CompileError(
-                f"the kernel is too large: over {STEPS:,} operations once calls are inlined and loops unrolled",
+                f"the kernel is too large: over {STEPS:,} operations after inlining and unrolling",
                 "use a plain `range` loop in place of `fc.unroll` or recursion",
             )
 

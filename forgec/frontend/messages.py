@@ -14,7 +14,18 @@ from forgec.frontend.conversions import lower
 from forgec.frontend.emitter import fresh
 from forgec.frontend.paths import branch, stop_thread
 from forgec.frontend.unsupported import user_code
-from forgec.frontend.values import NONE, Item, Static, Text, constant, describe, is_static, pack, type_of
+from forgec.frontend.values import (
+    NONE,
+    ArrayView,
+    Item,
+    Static,
+    Text,
+    constant,
+    describe,
+    is_static,
+    pack,
+    type_of,
+)
 from forgec.tree.nodes import Block, Body, Field, Jump, Literal, Message, walk
 from forgec.types.composites import tuple_of
 from forgec.types.scalars import INT, UINT64
@@ -43,6 +54,8 @@ def as_text(item: Item, conversion: str = "", spec: str = "") -> Text:
         if conversion or spec:
             raise CompileError("an f-string with run-time values cannot be formatted again")
         return item
+    if isinstance(item, ArrayView):
+        raise CompileError("text cannot hold a whole array", "print its elements in a loop")
     if type(item) is Static and type(item.peek) is str and not spec:
         return Text((CONVERSIONS[conversion](item.value),))
     limits.check_text(max(map(float, re.findall(r"\d+", spec)), default=0))

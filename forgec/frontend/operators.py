@@ -20,6 +20,7 @@ from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
+    Closure,
     Generator,
     Item,
     Sequence,
@@ -27,6 +28,7 @@ from forgec.frontend.values import (
     Text,
     constant,
     describe,
+    is_named_int,
     is_none,
     is_optional,
     number_type,
@@ -40,7 +42,12 @@ def binary(b: Builder, name: str, x: Item, y: Item, in_place: bool = False) -> I
     """`name` is that of the special method, without its underscores."""
     if number_type(x) and number_type(y):
         return arithmetic.binary(b, name, x, y)
-    attempts = [(x, f"__i{name}__", y)] * in_place + [(x, f"__{name}__", y), (y, f"__r{name}__", x)]
+    attempts = [(x, f"__{name}__", y), (y, f"__r{name}__", x)]
+    if _is_subclass(y, x) and getattr(y.cls, f"__r{name}__", None) is not getattr(
+        x.cls, f"__r{name}__", None
+    ):
+        attempts.reverse()
+    attempts[:0] = [(x, f"__i{name}__", y)] * in_place
     if (result := _special_method(b, attempts)) is not None:
         return result
     if name == "add" and _is_tuple(x) and _is_tuple(y):
@@ -73,6 +80,8 @@ def unary(b: Builder, name: str, x: Item) -> Item:
         return convert(b, x, INT) if type_ is BOOL else x
     if type_ is BOOL:
         return logical_not(b, x)
+    if is_named_int(x):
+        return _on_host(b, operator.invert, x)
     return arithmetic.binary(b, "xor", x, Static(-1 if type_.kind == "i" else type_.limits[1]))
 
 
@@ -85,18 +94,24 @@ def compare(b: Builder, name: str, x: Item, y: Item) -> Item:
     b.charge(1)
     if number_type(x) and number_type(y):
         return comparisons.compare(b, name, x, y)
-    mirrored = comparisons.MIRRORED[name]
-    if (result := _special_method(b, [(x, f"__{name}__", y), (y, f"__{mirrored}__", x)])) is not None:
+    attempts = [(x, f"__{name}__", y), (y, f"__{comparisons.MIRRORED[name]}__", x)]
+    if _is_subclass(y, x):
+        attempts.reverse()
+    # A named tuple inherits all six comparisons, and they answer for any other tuple.
+    tuples = _is_tuple(x) and _is_tuple(y)
+    if (result := _special_method(b, attempts[:1] if tuples else attempts)) is not None:
         return result
+    if name == "ne" and tuples:
+        return logical_not(b, _compare_items(b, "eq", x.items, y.items))
     if name == "ne":
         return logical_not(b, compare(b, "eq", x, y))
     if isinstance(x, Aggregate) and isinstance(y, Aggregate) and not (number_type(x) or number_type(y)):
         ordered = getattr(getattr(x.cls, "__dataclass_params__", None), "order", False)
-        if (x.is_tuple and y.is_tuple) or (x.cls is y.cls and (name == "eq" or ordered)):
+        if tuples or (x.cls is y.cls and (name == "eq" or ordered)):
             return _compare_items(b, name, _compared(x), _compared(y))
     if isinstance(x, Static) and isinstance(y, Static):
         return _on_host(b, getattr(operator, name), x, y)
-    if name == "eq" and not any(isinstance(item, ArrayView | Text) for item in (x, y)):
+    if name == "eq" and _equal_only_if_identical(x, y) and _equal_only_if_identical(y, x):
         return Static(x is y)
     raise _inapplicable(comparisons.SYMBOLS[name], f"__{name}__", x, y)
 
@@ -113,6 +128,8 @@ def identical(b: Builder, x: Item, y: Item) -> Item:
 
 
 def contains(b: Builder, container: Item, x: Item) -> Item:
+    if (result := _special_method(b, [(container, "__contains__", x)])) is not None:
+        return truth(b, result)
     if _is_tuple(container):
         flags = (truth(b, compare(b, "eq", x, item)) for item in container.items)
         return functools.reduce(lambda p, q: arithmetic.binary(b, "or", p, q), flags, Static(False))
@@ -124,8 +141,11 @@ def contains(b: Builder, container: Item, x: Item) -> Item:
         return b.call(prelude.contains, container, x)
     if isinstance(container, Static) and isinstance(x, Static):
         return _on_host(b, operator.contains, container, x)
-    if (result := _special_method(b, [(container, "__contains__", x)])) is not None:
-        return truth(b, result)
+    if isinstance(container, Static) and isinstance(container.peek, range) and number_type(x):
+        ends = (Static(getattr(container.value, end)) for end in ("start", "stop", "step"))
+        return contains(b, b.call(range, *ends), x)
+    if isinstance(container, Static) and isinstance(container.peek, bytes) and number_type(x):
+        return b.call(prelude.contains, container, x)
     raise CompileError(f"`in` does not apply to {describe(container)}", "use a tuple, a loop or `a <= x < b`")
 
 
@@ -144,6 +164,22 @@ def _special_method(b: Builder, attempts: list[Any]) -> Item | None:
             if not (isinstance(result, Static) and result.peek is NotImplemented):
                 return result
     return None
+
+
+def _is_subclass(item: Item, of: Item) -> bool:
+    """Python lets a subclass answer first."""
+    both = isinstance(item, Aggregate) and isinstance(of, Aggregate) and not number_type(item)
+    return both and item.cls is not of.cls and of.cls in item.cls.__mro__
+
+
+def _equal_only_if_identical(item: Item, other: Item) -> bool:
+    """Given that `other` is of another kind. A `Fraction` may equal a number; NumPy broadcasts a tuple."""
+    if isinstance(item, Static) and not number_type(item):
+        return item.peek is None or type(item.peek).__eq__ in (object.__eq__, str.__eq__, bytes.__eq__)
+    if _is_tuple(item):
+        type_ = number_type(other)
+        return type_.weak if type_ else getattr(other, "cls", None) is not np.void
+    return isinstance(item, Static | Value | Aggregate | Closure)
 
 
 def _compared(value: Aggregate) -> tuple[Item, ...]:
@@ -186,6 +222,13 @@ def _inapplicable(symbol: str, method: str, *operands: Item) -> CompileError:
     hint = None
     if any(isinstance(item, ArrayView) for item in operands):
         hint = "a thread works on elements: index the array, as in `x[i]`"
+    elif symbol in "%+" and any(isinstance(item, Text) or _is_string(item) for item in operands):
+        hint = "write one f-string"
+    elif any(
+        isinstance(item, Static) and hasattr(item.peek, "__float__") and not number_type(item)
+        for item in operands
+    ):
+        hint = "convert it to a Python or NumPy number before the launch"
     elif not isinstance(operands[0], Value | Static) and getattr(operands[0], "names", None):
         hint = f"give {describe(operands[0])} a `{method}` method"
     return CompileError(f"`{symbol}` does not apply to {' and '.join(map(describe, operands))}", hint)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Iterator
 
@@ -13,7 +14,7 @@ from forgec.frontend.conversions import as_int, lower
 from forgec.frontend.host import fold, trusted
 from forgec.frontend.joins import choose
 from forgec.frontend.registry import expands
-from forgec.frontend.subscripts import subscript
+from forgec.frontend.subscripts import subscript, tuple_item
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -64,13 +65,19 @@ def as_sequence(b: Builder, item: Item) -> Sequence:
     if isinstance(item, Static) and isinstance(item.peek, range):
         span = item.value
         return _range(b, Static(span.start), Static(span.stop), Static(span.step))
-    if isinstance(item, Static) and isinstance(item.peek, str | bytes):
+    if isinstance(item, Static) and isinstance(item.peek, str | bytes | enum.EnumType):
         item = trusted(tuple(item.value))
-    if isinstance(item, Aggregate) and item.is_tuple:
-        return Sequence(lambda: Static(len(item.items)), functools.partial(subscript, b, item), unrolled=True)
+    if _is_plain_tuple(item):
+        return Sequence(
+            lambda: Static(len(item.items)), functools.partial(tuple_item, b, item), unrolled=True
+        )
     if isinstance(item, ArrayView) and item.shape:
         return Sequence(lambda: item.shape[0], functools.partial(subscript, b, item))
     raise CompileError(f"cannot iterate over {describe(item)}", "use `range(n)`, a tuple or an array")
+
+
+def _is_plain_tuple(item: Item) -> bool:
+    return isinstance(item, Aggregate) and item.is_tuple and item.cls.__iter__ is tuple.__iter__
 
 
 def _generated(b: Builder, generator: Generator) -> Sequence:
@@ -94,7 +101,7 @@ def unrolled_if_short(source: Sequence | Generator) -> Sequence | Generator:
 
 def each(b: Builder, item: Item) -> Iterator[Item]:
     """The items of something whose length is known at compile time."""
-    if isinstance(item, Aggregate) and item.is_tuple:
+    if _is_plain_tuple(item):
         return iter(item.items)
     source = as_iterable(b, item)
     if isinstance(source, Generator):

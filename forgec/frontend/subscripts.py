@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from forgec.frontend import arrays, joins, memory, operators
 from forgec.frontend.arrays import Slice
 from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import as_int, convert
-from forgec.frontend.host import fold, read
+from forgec.frontend.host import fold, read, trusted
 from forgec.frontend.memory import Place
 from forgec.frontend.unsupported import user_code
 from forgec.frontend.values import (
@@ -37,11 +37,20 @@ from forgec.types.scalars import INT
 _LONGEST_SELECTED = 16
 
 
+class Entry(NamedTuple):
+    """`struct[key]`, for a struct with methods for that. It may yet be read or written."""
+
+    struct: Aggregate
+    key: Item
+
+
 def subscript(b: Builder, value: Item, key: Item) -> Item:
     return fetch(b, locate_item(b, value, key))
 
 
 def fetch(b: Builder, found: Place | Item) -> Item:
+    if isinstance(found, Entry):
+        return b.call_method(found.struct, "__getitem__", found.key)
     return memory.load(b, found) if isinstance(found, Place) else found
 
 
@@ -52,10 +61,12 @@ def locate_item(b: Builder, value: Place | Item, key: Item) -> Place | Item:
     value = fetch(b, value)
     if isinstance(value, ArrayView):
         return arrays.index(b, value, key)
-    if operators.defines(value, "__getitem__"):
-        return b.call_method(value, "__getitem__", key)
+    if operators.defines(value, "__getitem__") or operators.defines(value, "__setitem__"):
+        return Entry(value, key)
+    if isinstance(value, Static) and isinstance(value.peek, bytes) and isinstance(key, Value):
+        value = trusted(tuple(value.value))
     if isinstance(value, Aggregate) and (value.is_tuple or value.cls is np.void):
-        return _tuple_item(b, value, key)
+        return tuple_item(b, value, key)
     if isinstance(value, Static) and hasattr(
         value.peek, "__class_getitem__" if isinstance(value.peek, type) else "__getitem__"
     ):
@@ -103,7 +114,7 @@ def _element_of(b: Builder, whole: Place, element: Type, count: int, key: Item) 
     return Place(pointer, element, alignment_of(whole.alignment, element.size), whole.buffers)
 
 
-def _tuple_item(b: Builder, value: Aggregate, key: Item) -> Item:
+def tuple_item(b: Builder, value: Aggregate, key: Item) -> Item:
     items = value.items
     if isinstance(key, Slice):
         try:

@@ -5,9 +5,14 @@ from __future__ import annotations
 import ast
 import contextlib
 import difflib
+import enum
 import importlib
-from collections.abc import Iterable, Iterator
+import itertools
+import sys
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NoReturn
+
+import numpy as np
 
 from forgec.errors import CompileError
 
@@ -30,6 +35,30 @@ _ADVICE: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.Starred,): ("`*` in this position", "put it in a tuple or a call"),
     (ast.Slice,): ("slices outside subscripts", "slice an array or a tuple directly"),
 }
+
+_ALLOCATE = "use `fc.local_array` or `fc.shared_array`"
+_UNAVAILABLE: dict[Any, str] = {
+    list: "use a tuple",
+    dict: "use a NamedTuple",
+    set: "use a tuple",
+    map: "use a generator expression",
+    filter: "use a generator expression with an `if`",
+    next: "use a `for` loop with `break`",
+    super: "name the class, as in `Base.method(self)`",
+    itertools.product: "nest the loops",
+    np.ndindex: "nest the loops",
+    np.arange: "use `range`",
+    np.dot: "use `sum(a * b for a, b in zip(x, y))`",
+    np.isclose: "use `math.isclose`",
+    np.zeros: _ALLOCATE,
+    np.empty: _ALLOCATE,
+    np.ones: _ALLOCATE,
+    np.array: _ALLOCATE,
+    np.sum: "use the built-in `sum(...)`",
+    np.min: "use the built-in `min(...)`",
+    np.max: "use the built-in `max(...)`",
+}
+_CALLABLE = "kernels call Python functions, `math`, `operator`, NumPy's ufuncs and forgec's intrinsics"
 
 # What those who come from CUDA C++ and numba-cuda reach for.
 _CUDA_NAMES = {
@@ -54,6 +83,19 @@ def refuse_container(value: Any) -> NoReturn:
         f"kernels cannot capture a {type(value).__name__}: it could change without notice",
         "use a tuple, a NamedTuple or an array",
     )
+
+
+def instead_of_calling(function: Any) -> str:
+    if isinstance(function, Hashable) and function in _UNAVAILABLE:
+        return _UNAVAILABLE[function]
+    if isinstance(function, enum.EnumType):
+        return "keep the number, and compare it with the members of an IntEnum"
+    if hasattr(function, "cache_info"):
+        return "drop the cache, or for constant arguments, put `@fc.compile_time` above it"
+    if isinstance(function, type):
+        if function.__module__.partition(".")[0] not in {"numpy", *sys.stdlib_module_names}:
+            return "make it a typing.NamedTuple or a dataclass with frozen=True"
+    return _CALLABLE
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,7 +14,7 @@ from forgec.frontend import limits
 from forgec.frontend.unsupported import user_code
 from forgec.tree.nodes import Buffer, Value
 from forgec.types.composites import Type, c_layout
-from forgec.types.scalars import BY_CLASS, Scalar
+from forgec.types.scalars import BY_CLASS, INT, Scalar
 
 if TYPE_CHECKING:
     from forgec.frontend.builder import Frame
@@ -134,6 +135,7 @@ class Conflict:
     """What paths with irreconcilable values leave behind. It is an error only if it is read."""
 
     reason: str
+    hint: str | None = None
 
 
 Item: TypeAlias = Any  # a Value, or an instance of one of the classes above
@@ -168,9 +170,14 @@ def as_optional(item: Item) -> Aggregate:
     return Aggregate(_Optional, (), (Static(False), None) if is_none(item) else (Static(True), item))
 
 
+def is_named_int(item: Item) -> bool:
+    """A member of an `IntEnum` or an `IntFlag`."""
+    return type(item) is Static and isinstance(item.peek, int) and isinstance(item.peek, enum.Enum)
+
+
 def number_type(item: Item) -> Scalar | None:
     if type(item) is Static:
-        return BY_CLASS.get(type(item.peek))
+        return BY_CLASS.get(type(item.peek)) or (INT if is_named_int(item) else None)
     type_ = item.type if isinstance(item, Value) else item.cls if type(item) is Aggregate else None
     return type_ if isinstance(type_, Scalar) else None
 
@@ -210,7 +217,7 @@ def constant(item: Item, role: str) -> Any:
 
 def describe(item: Item) -> str:
     """The type of `item`, in the user's words."""
-    if (scalar := number_type(item)) is not None:
+    if (scalar := number_type(item)) is not None and not is_named_int(item):
         return scalar.name
     match item:
         case Static(peek=None):

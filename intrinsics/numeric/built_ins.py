@@ -54,7 +54,7 @@ def _pow(b: Builder, base: Item, exp: Item, mod: Item = NONE) -> Item:
     # NumPy's integers refuse a modulus, so this is Python's meaning for their values.
     types = operand_types("pow with a modulus", [base, exp, mod], "biu")
     operands = [
-        convert(b, item, UINT64 if type_ is UINT64 else INT)
+        lower(b, item, UINT64 if type_ is UINT64 else INT)
         for item, type_ in zip((base, exp, mod), types, strict=True)
     ]
     return convert(b, b.call(integers.modular_power, *operands), UINT64 if types[2] is UINT64 else INT)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from scalars import assert_agrees
 
 import forgec as fc
 from forgec.frontend import kernels
@@ -60,6 +61,48 @@ def test_structs_with_the_same_fields_compile_separately(device):
 
 class Mode(enum.Enum):
     ADD, MULTIPLY = range(2)
+
+
+class State(enum.IntEnum):
+    IDLE, BUSY, DONE = 0, 1, 10
+
+
+class Access(enum.IntFlag):
+    READ, WRITE = 1, 2
+
+
+@pytest.mark.parametrize("cls", [int, np.uint8, np.int32, np.float32])
+def test_members_of_an_int_enum_are_numbers(device, cls):
+    def function(v):
+        state = State.IDLE
+        for _ in range(int(v)):
+            state = State.DONE if state == State.BUSY else State.BUSY
+        flags = int(v) & ~Access.READ, int(v) & (Access.READ | Access.WRITE)
+        constants = State(1) is State.BUSY, State.DONE.value - State.BUSY, sum(State), (4, 5)[State.BUSY]
+        return (
+            v == State.BUSY,
+            v + State.DONE,
+            1 * v + State.DONE,
+            state + 0,
+            int(flags[0]),
+            int(flags[1]),
+            *constants,
+        )
+
+    assert_agrees(function, [cls(v) for v in (0, 1, 2, 250)])
+
+
+def test_a_member_is_an_argument_an_index_and_a_stored_value(device):
+    @fc.kernel
+    def kernel(out, state):
+        out[State.IDLE] = state
+
+    assert [result(kernel, state) for state in [*State] * 8] == [0, 1, 10] * 8
+
+
+def test_captured_bytes_ranges_and_limits(device):
+    digits, odd = b"0123456789abcdef", range(1, 2**40, 2)
+    assert_agrees(lambda n: (digits[n % 16], n in digits, n in odd, sys.float_info.epsilon), [0, 11, 48, 97])
 
 
 def test_an_if_on_a_compile_time_value_compiles_one_branch(device):

@@ -1,6 +1,7 @@
 """Arrays, structs and records."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -172,7 +173,7 @@ def test_methods_properties_and_operators(device):
         v = Vec(k, y=2)
         v += 2 * Vec.diagonal(k) + -Vec(1) + v.zero()
         x, y = v.swapped()
-        return x, y, v.norm, v > Vec(9), v == Vec(8, 7), min(v, Vec(k)), sum((v, v), Vec.zero()), v[1]
+        return x, y, v.norm, Vec(9) < v, v == Vec(8, 7), min(v, Vec(k)), sum((v, v), Vec.zero()), v[1]
 
     expected = f32(7), f32(8), f32(113), True, True, (f32(3), f32(1)), (f32(16), f32(14)), f32(7)
     assert same(once(function, 3), expected)
@@ -189,6 +190,73 @@ class Run:
 
 def test_truth_and_comparison_follow_the_class(device):
     assert_agrees(lambda n: (bool(Run(n, 1)), Run(n, 1) == Run(1, 2), Run(n, 1) < Run(1, 2)), [0, 1, 2])
+
+
+class Interval(NamedTuple):
+    low: int
+    high: int
+
+    def __contains__(self, v):
+        return self.low <= v < self.high
+
+    def __getitem__(self, i):
+        return self.low + i
+
+    def __lt__(self, other):
+        return self.high < other.high
+
+    def __eq__(self, other):
+        return self.low == other.low
+
+    def __divmod__(self, other):
+        return other, self.low
+
+
+@dataclasses.dataclass(frozen=True)
+class Amount:
+    n: int
+
+    def __add__(self, other):
+        return 1
+
+    @functools.cached_property
+    def twice(self):
+        return 2 * self.n
+
+
+class Debt(Amount):
+    def __radd__(self, other):
+        return 2
+
+
+def test_special_methods_are_found_as_python_finds_them(device):
+    def function(n):
+        p, q = Interval(n, 4), Interval(1, 5)
+        tests = 3 in p, 4 in p, p < q, p > q, p == q, p != q
+        return *tests, p[2], sum(p), *divmod(p, 7), Amount(n) + Debt(n), Debt(n) + Amount(n), Amount(n).twice
+
+    assert_agrees(function, [0, 1, 2])
+
+
+class Padded(NamedTuple):
+    cells: np.ndarray
+
+    def __getitem__(self, i):
+        return self.cells[i + 1]
+
+    def __setitem__(self, i, value):
+        self.cells[i + 1] = value
+
+
+def test_a_struct_may_stand_for_an_array(device):
+    @fc.kernel
+    def kernel(x):
+        inner = Padded(x)
+        inner[0], inner[1] = 5, inner[0]
+        inner[1] += inner[0]
+
+    run(kernel, x := np.arange(4))
+    assert x.tolist() == [0, 5, 6, 3]
 
 
 def test_a_constructor_converts(device):

@@ -10,7 +10,7 @@ import forgec as fc
 from forgec.frontend import arithmetic, limits
 
 PREAMBLE = """
-import random, typing
+import fractions, random, typing
 
 class Particle(typing.NamedTuple):
     mass: np.float32
@@ -28,7 +28,7 @@ def doubled(t, n):
 def other(x):
     pass
 
-table, names, threshold = [1, 2], {"a": 1}, 3
+table, names, threshold, half = [1, 2], {"a": 1}, 3, fractions.Fraction(1, 2)
 """
 
 
@@ -81,15 +81,33 @@ def refusal(body):
         ("y = x\nif n: y = 1\nx[0] = y", "y", "int on one path and float32[:] on another", "one type"),
         ("x[0] = (1, (2,))[n]", "(1, (2,))[n]", "tuple[int, tuple[int]]", "fc.unroll"),
         ("g = (v for v in x)\nx[0] = sum(g) + sum(g)", "sum(g)", "more than once", "tuple(...)"),
+        ("x[0] = n == half", "n == half", "int and Fraction", "before the launch"),
+        ("x[0] = x[1] == (1, 2)", "x[1] == (1, 2)", "float32 and tuple", None),
+        ("x[0] = range(n) == range(3)", "range(n) == range(3)", "range and range", None),
+        ("x[0] = not NotImplemented", "NotImplemented", "neither true nor false", "`is`"),
+        ("y = None\nfor v in x: y = v\nx[0] = y", "y", "None on one path and float32", "a flag"),
+        ("t = ()\nfor i in range(3): t += (i,)", "t", "tuple[] on one path", "fc.unroll"),
+        ("(math.sin if n else math.cos)(1)", "math.sin if n else math.cos", "sin on one path", "each branch"),
+        (
+            "y = x if n else fc.shared_array(3, 'f4')\ny[0] = 1",
+            "x if n else fc.shared_array(3, 'f4')",
+            "in shared",
+            "branch",
+        ),
+        ("x[0] = n * 0x9E3779B97F4A7C15", "n * 0x9E3779B97F4A7C15", "does not fit", "np.uint64"),
+        ("x[0] = np.uint8(n) & ~15", "np.uint8(n) & ~15", "-16 does not fit", "240"),
+        ("print('%d' % n)", "'%d' % n", "str and int", "f-string"),
+        ("print(str(n))", "str(n)", "no run-time strings", "f-string"),
+        ("print(x)", "print(x)", "whole array", "loop"),
         ("return x[0]", "return x[0]", "cannot return a value", "array"),
     ],
 )
 def test_a_mistake_is_underlined_and_explained(body, underlined, message, hint):
     error = refusal(body)
-    heading, line, caret, *_, last = str(error).split("\n")
+    heading, line, caret, *rest = str(error).split("\n")
     assert heading.startswith("<source") and message in heading
     assert line[caret.index("^") : len(caret)] == underlined
-    assert last.startswith("hint:") and hint in last
+    assert hint is None or (rest[-1].startswith("hint:") and hint in rest[-1])
 
 
 def inner(value):
