@@ -14,11 +14,16 @@ from forgec.frontend.builder import Builder
 from forgec.frontend.conversions import as_int, lower
 from forgec.frontend.lowlevel import bounded, device_word, option
 from forgec.frontend.registry import macro
-from forgec.frontend.values import ArrayView, Item, Static, constant
+from forgec.frontend.values import Aggregate, ArrayView, Conflict, Item, Static, constant
 from forgec.intrinsics.meta import sizeof
 from forgec.tree.nodes import Buffer, Space
 from forgec.types.arrays import VECTOR_BYTES, alignment_of
 from forgec.types.scalars import INT
+
+_REUSED = Conflict(
+    "holds a local array from an earlier iteration, whose memory the same `local_array` call has used again",
+    "allocate it before the loop and copy into it, or keep the values in a tuple",
+)
 
 
 @macro
@@ -55,10 +60,24 @@ def _allocate(b: Builder, space: Space, shape: Item, dtype: Item) -> Item:
         return b.call(dynamic_shared, dtype)
     # In numba-cuda, all the calls of a function use one shared array.
     site = None if b.ported and space is Space.SHARED else b.frame.site, b.frame.node, extents, element
+    if space is Space.LOCAL and site in b.allocations and not b.ported:
+        _retire(b, b.allocations[site])
     buffer = b.allocations.setdefault(
         site, Buffer(f"{space.value} array", space, math.prod(extents) * element.size)
     )
     return _over(b, buffer, element, tuple(map(Static, extents)))
+
+
+def _retire(b: Builder, buffer: Buffer) -> None:
+    """A loop has come round to this allocation, so reading the array that it gave before is an error."""
+    for frame in b.frames():
+        frame.names.update({name: _REUSED for name, item in frame.names.items() if _holds(item, buffer)})
+
+
+def _holds(item: Item, buffer: Buffer) -> bool:
+    if isinstance(item, Aggregate):
+        return any(_holds(member, buffer) for member in item.items)
+    return isinstance(item, ArrayView) and buffer in item.buffers
 
 
 @macro

@@ -21,7 +21,7 @@ from forgec.frontend.memory import Place, reinterpret
 from forgec.frontend.registry import expands, macro
 from forgec.frontend.source import in_library
 from forgec.frontend.subscripts import fetch
-from forgec.frontend.unsupported import suggest, user_code
+from forgec.frontend.unsupported import CUDA_NAMES, suggest, user_code
 from forgec.frontend.values import (
     Aggregate,
     ArrayView,
@@ -89,6 +89,8 @@ def attribute(b: Builder, value: Item, name: str) -> Item:
 def _advice(value: Item, name: str, known: Iterable[str]) -> str | None:
     if isinstance(value, ArrayView) and name in ("sum", "min", "max", "any", "all", "len", "length"):
         return f"use the built-in `{name[:3]}(...)`"
+    if isinstance(value, Static) and in_library(value.peek) and name in CUDA_NAMES:
+        return f"use {CUDA_NAMES[name]}"
     if name in _INSTEAD:
         return f"use `{_INSTEAD[name]}`"
     if isinstance(value, ArrayView) and name in getattr(value.element, "names", ()):

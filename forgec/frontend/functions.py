@@ -10,9 +10,9 @@ from forgec.frontend import limits
 from forgec.frontend.builder import Builder, DeadEnd, Frame, lowers
 from forgec.frontend.host import read, trusted
 from forgec.frontend.paths import Meeting
-from forgec.frontend.source import Source, source_of
+from forgec.frontend.source import Source, in_library, source_of
 from forgec.frontend.unsupported import suggest
-from forgec.frontend.values import NONE, Closure, Item, Static, pack
+from forgec.frontend.values import NONE, Closure, Item, Static, describe, pack
 
 
 @lowers(ast.Lambda)
@@ -45,7 +45,10 @@ def _return(b: Builder, node: ast.Return) -> None:
 
 @lowers(ast.Expr)
 def _expression_statement(b: Builder, node: ast.Expr) -> None:
-    b.visit(node.value)
+    value = b.visit(node.value)
+    if isinstance(node.value, ast.Name | ast.Attribute) and isinstance(value, Static) and not b.ported:
+        if callable(value.peek) and in_library(value.peek):
+            raise CompileError(f"this does not call {describe(value)}", "add the parentheses")
 
 
 @lowers(ast.Pass)

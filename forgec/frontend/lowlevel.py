@@ -114,7 +114,8 @@ def array_at(b: Builder, pointer: Value, shape: Item, dtype: Item, alignment: It
 
 def place_of(b: Builder, array: Item, index: Item) -> Place:
     if not isinstance(array, ArrayView):
-        raise CompileError(f"expected an array, not {describe(array)}")
+        hint = "pass the array and the index apart, as in `x, i` or `x['field'], i`"
+        raise CompileError(f"expected an array, not {describe(array)}", hint)
     place = arrays.index(b, array, index)
     if not isinstance(place, Place):
         raise CompileError(f"{describe(array)} takes {len(array.shape)} indices here", "pass them as a tuple")

@@ -24,6 +24,7 @@ from forgec.frontend.values import (
     Static,
     constant,
     describe,
+    number_type,
     pack,
 )
 from forgec.tree import bounds
@@ -122,6 +123,10 @@ def _each_generated(b: Builder, generator: Generator, level: int, source: Item) 
 
 def unpack(b: Builder, item: Item, count: int) -> list[Item]:
     """The items of something that should have `count` of them. An array's length is taken on trust."""
+    if number_type(item):
+        raise CompileError(
+            f"cannot unpack one {describe(item)} into {count} names", "give each its own value"
+        )
     if isinstance(item, ArrayView) and item.shape and not isinstance(item.shape[0], Static):
         if b.options.checked:
             b.call(prelude.check_length, item.shape[0], Static(count))

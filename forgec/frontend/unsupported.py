@@ -61,12 +61,17 @@ _UNAVAILABLE: dict[Any, str] = {
 _CALLABLE = "kernels call Python functions, `math`, `operator`, NumPy's ufuncs and forgec's intrinsics"
 
 # What those who come from CUDA C++ and numba-cuda reach for.
-_CUDA_NAMES = {
+CUDA_NAMES = {
     "threadIdx": "`fc.thread_idx(axis)`",
     "blockIdx": "`fc.block_idx(axis)`",
     "blockDim": "`fc.block_dim(axis)`",
     "gridDim": "`fc.grid_dim(axis)`",
     "__syncthreads": "`fc.barrier()`",
+    "syncthreads": "`fc.barrier()`",
+    "syncwarp": "`fc.warp_barrier()`",
+    "threadfence": "`fc.fence()`",
+    "grid": "`fc.global_idx(axis)`",
+    "gridsize": "`fc.global_dim(axis)`",
     "cuda": "forgec's intrinsics, such as `fc.global_idx()`",
 }
 
@@ -118,8 +123,8 @@ def suggest(name: str, known: Iterable[str]) -> str | None:
 
 def suggest_name(name: str, known: Iterable[str]) -> str:
     """Advice on a name that is not defined."""
-    if name in _CUDA_NAMES:
-        return f"use {_CUDA_NAMES[name]}"
+    if name in CUDA_NAMES:
+        return f"use {CUDA_NAMES[name]}"
     for prefix, module in (("math", "math"), ("fc", "forgec"), ("np", "numpy")):
         if name in vars(importlib.import_module(module)):
             return f"did you mean `{prefix}.{name}`?"

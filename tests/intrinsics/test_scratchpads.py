@@ -104,3 +104,41 @@ def test_an_impossible_array_is_refused(call, complaint):
     kernel = fc.from_source(f"def k(x):\n    x[0] = {call}[x[1]]", "k")
     with pytest.raises(fc.CompileError, match=complaint):
         kernel.compile(np.zeros(2, int), target="sm_90")
+
+
+def advanced(pair):
+    after = fc.local_array(2, int)
+    after[0] = pair[1]
+    after[1] = pair[0] + pair[1]
+    return after
+
+
+@pytest.mark.parametrize("steps", [range, lambda n: fc.unroll(range(n))])
+def test_a_local_array_does_not_outlive_the_next_from_its_call(device, steps):
+    @fc.kernel
+    def chained(x):
+        pair = advanced(x)
+        for _ in steps(3):
+            pair = advanced(pair)
+
+    @fc.kernel
+    def kept(x):
+        best = advanced(x)
+        for i in steps(3):
+            candidate = advanced(x[i:])
+            if candidate[0] > 0:
+                best = candidate
+        x[0] = best[0]
+
+    @fc.kernel
+    def last(x):
+        for i in steps(3):
+            pair = advanced(advanced(x[i:]))
+        x[0] = pair[1]
+
+    x = np.arange(4)
+    for kernel in (chained, kept):
+        with pytest.raises(fc.CompileError, match="local array from an earlier iteration"):
+            run(kernel, x)
+    run(last, x)
+    assert x[0] == 8

@@ -99,6 +99,10 @@ def refusal(body):
         ("print('%d' % n)", "'%d' % n", "str and int", "f-string"),
         ("print(str(n))", "str(n)", "no run-time strings", "f-string"),
         ("print(x)", "print(x)", "whole array", "loop"),
+        ("fc.barrier", "fc.barrier", "does not call the function barrier", "parentheses"),
+        ("fc.syncthreads()", "fc.syncthreads", "no attribute", "`fc.barrier()`"),
+        ("i, j = fc.global_idx(2)", "i, j", "cannot unpack one int", "its own"),
+        ("fc.atomic_add(x[0], 0, 1)", "fc.atomic_add(x[0], 0, 1)", "expected an array", "`x, i`"),
         ("return x[0]", "return x[0]", "cannot return a value", "array"),
     ],
 )
