@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -175,7 +175,8 @@ def _is_subclass(item: Item, of: Item) -> bool:
 def _equal_only_if_identical(item: Item, other: Item) -> bool:
     """Given that `other` is of another kind. A `Fraction` may equal a number; NumPy broadcasts a tuple."""
     if isinstance(item, Static) and not number_type(item):
-        return item.peek is None or type(item.peek).__eq__ in (object.__eq__, str.__eq__, bytes.__eq__)
+        plain = isinstance(item.peek, str | bytes | BuiltinFunctionType | None)
+        return plain or type(item.peek).__eq__ is object.__eq__
     if _is_tuple(item):
         type_ = number_type(other)
         return type_.weak if type_ else getattr(other, "cls", None) is not np.void

@@ -44,7 +44,7 @@ def _round(b: Builder, number: Item, ndigits: Item = NONE) -> Item:
         return convert(b, b.call(reals.round_as_python, lower(b, number, FLOAT), digits), FLOAT)
     if type_.kind == "f":
         return b.call(reals.round_as_numpy, number, digits)
-    return b.call(integers.round_to_tens, convert(b, number, INT if type_ is BOOL else type_), digits)
+    return b.call(integers.round_to_tens, lower(b, number, INT if type_ is BOOL else type_), digits)
 
 
 @expands(pow)

@@ -122,6 +122,7 @@ def test_integer_math(device):
     pairs = [x for x in small for _ in small], small * len(small)
     check_all((math.gcd, math.lcm, math.comb, math.perm, divmod, lambda a, b: pow(a, b, 7)), pairs)
     check_all((math.isqrt, lambda n: math.factorial(n % 20)), [extremes(int)])
+    assert once(lambda n: (pow(n, -1, 7), pow(-3, n, -7), round(-35, -n + 1)), 2) == (4, -5, -40)
     assert once(pow, 2**62 + 1, 2**40, 2**61 - 1) == pow(2**62 + 1, 2**40, 2**61 - 1)
 
 
