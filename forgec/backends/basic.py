@@ -61,6 +61,8 @@ class ListingQueue(Queue):
             self._submit("start_zero", pointer, size)
 
     def launch(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes) -> None:
+        if self.recording is None:  # Shortcuts come this way, so it saves a call.
+            return self.start_launch(function, grid, block, shared_bytes, parameters)
         self._submit("start_launch", function, grid, block, shared_bytes, parameters)
 
     def start_recording(self) -> None:
