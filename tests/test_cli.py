@@ -1,5 +1,9 @@
 """The `forgec` command."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from forgec import stdlib
@@ -120,3 +124,12 @@ def test_the_cache_can_be_seen_and_cleared(inspect, tmp_path, monkeypatch, capsy
     for action, words in (("info", ": 1 entries"), ("clear", "Deleted 1"), ("info", ": 0 entries")):
         assert main(["cache", action]) == 0
         assert words in capsys.readouterr().out
+
+
+def test_a_reader_that_stops_early_draws_no_message():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as pipe:
+        command = [sys.executable, "-m", "forgec", "devices"]
+        result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (1, "")

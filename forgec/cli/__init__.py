@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 
 from forgec.cli import cache, demo, devices, inspection, translation, tune
@@ -29,7 +30,13 @@ def main(argv: list[str] | None = None) -> int:
         module.describe(commands.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(argv)
     try:
-        return int(_COMMANDS[options.command].run(options))
+        status = int(_COMMANDS[options.command].run(options))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (CompileError, DeviceError, KernelError, OSError, TypeError, ValueError) as error:
         print(f"forgec: {error}", file=sys.stderr)
         return 1
