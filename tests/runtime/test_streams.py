@@ -61,6 +61,17 @@ def test_memory_is_not_reused_while_a_stream_reads_it(device):
         assert (y.numpy() == 6).all()
 
 
+@pytest.mark.unportable
+def test_an_array_outlives_the_stream_whose_handle_wrote_it(device):
+    x = fc.zeros(64, np.int64)
+    for value in range(1, 13):
+        stream = fc.Stream()
+        slow_fill[1, 64, stream.handle](x, value)
+        del stream
+        gc.collect()
+        assert (x.numpy() == value).all()
+
+
 def test_two_streams_scan_at_once(device):
     data = np.arange(200_000) % 7
     streams, x = (fc.Stream(), fc.Stream()), fc.to_device(data)

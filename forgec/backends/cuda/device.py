@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -113,6 +114,7 @@ class CudaDevice(Device):
         self.limits = self.target.limits._replace(
             shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         )
+        self._own_queues: weakref.WeakValueDictionary[int, CudaQueue] = weakref.WeakValueDictionary()
         self._foreign_queues: dict[int, CudaQueue] = {}
 
     def memory(self) -> Memory:
@@ -155,11 +157,16 @@ class CudaDevice(Device):
         return Driver(int(self.context.handle), functions, self._stream_id, _fail_launch)
 
     def new_queue(self) -> Queue:
-        return CudaQueue(self)
+        queue = CudaQueue(self)
+        self._own_queues[queue.handle] = queue
+        return queue
 
     def foreign_queue(self, handle: int, owner: object = None) -> Queue:
         if handle in (0, _LEGACY_STREAM):
             return self.default_queue
+        if (own := self._own_queues.get(handle)) is not None:
+            # A second queue for it would not keep the stream alive.
+            return own
         if self.is_capturing(handle):
             # Asking a stream for its id would spoil its capture, and the scratch is the graph's anyway.
             return CudaQueue(self, handle, owner)
