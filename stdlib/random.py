@@ -130,6 +130,9 @@ class Generator:
         self._seed = np.uint64(seed)
         self._quads = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (int(self._seed), self.device.name), {"_quads": self._quads}
+
     def uniform(
         self, low: float = 0.0, high: float = 1.0, size: Any = None, dtype: Any = np.float64
     ) -> Array:

@@ -28,16 +28,16 @@ def ufunc(loops: dict[tuple[Any, ...], Any]) -> Callable[[Callable[..., Any]], C
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def apply(*args: Any, out: Any = None, stream: Any = None) -> Any:
-            arrays = [asarray(arg) for arg in args]
-            types = _choose(list(results), args, tuple(x.dtype for x in arrays), function.__name__)
-            return _run(function, args, arrays, types, results[types], out, stream or None)
+            types = _choose(list(results), args, function.__name__)
+            return _run(function, args, types, results[types], out, stream or None)
 
         return apply
 
     return decorate
 
 
-def _choose(loops: list[_Types], args: tuple[Any, ...], given: _Types, name: str) -> _Types:
+def _choose(loops: list[_Types], args: tuple[Any, ...], name: str) -> _Types:
+    given = tuple(asarray(arg).dtype for arg in args)
     fitting = [
         types
         for types in loops
@@ -50,31 +50,28 @@ def _choose(loops: list[_Types], args: tuple[Any, ...], given: _Types, name: str
     return given if given in loops else fitting[0]
 
 
-def _run(
-    function: Any, args: Any, arrays: list[Array], types: _Types, dtype: np.dtype, out: Any, stream: Any
-) -> Any:
-    target: Any = None if out is None else asarray(out)
-    there = [x.device for arg, x in zip((out, *args), (target, *arrays), strict=True) if _is_on_device(arg)]
+def _run(function: Any, args: Any, types: _Types, dtype: np.dtype, out: Any, stream: Any) -> Any:
+    there = [asarray(x).device for x in (out, *args) if _is_on_device(x)]
     device = there[0] if there else None
-    shape = np.broadcast_shapes(*(x.shape for x in arrays)) or (1,)
-    if out is not None and (target.shape, target.dtype) != (shape, dtype):
+    shape = np.broadcast_shapes(*(asarray(arg).shape for arg in args)) or (1,)
+    if out is not None and (asarray(out).shape, asarray(out).dtype) != (shape, dtype):
         raise ValueError(f"`out` must be {dtype} of shape {shape}")
 
-    def operand(arg: Any, x: Array, type_: np.dtype) -> Any:
-        if np.isscalar(arg):
-            return type_.type(arg)
-        return Array.of(layout.broadcast(x if _is_on_device(arg) else to_device(x, device), shape)).ravel()
+    def flat(x: Any) -> Array:
+        return Array.of(
+            layout.broadcast(asarray(x) if _is_on_device(x) else to_device(x, device), shape)
+        ).ravel()
 
-    operands = list(map(operand, args, arrays, types))
-    is_direct = _is_on_device(out) and layout.is_contiguous(target)
-    result = target if is_direct else empty(shape, dtype, device)
+    operands = [type_.type(x) if np.isscalar(x) else flat(x) for x, type_ in zip(args, types, strict=True)]
+    is_direct = _is_on_device(out) and layout.is_contiguous(asarray(out))
+    result = asarray(out) if is_direct else empty(shape, dtype, device)
     _apply.forall(result.size, stream)(function, result.ravel(), *operands)
     if out is None:
         return result if there else result.numpy()
     if not _is_on_device(out):
         result.numpy(out)
     elif not is_direct:
-        target.copy_from(result)
+        asarray(out).copy_from(result)
     return out
 
 
