@@ -97,8 +97,7 @@ def _layer(side: int) -> Timing:
     x, weights, bias = tensors = _normal("bfloat16", (side, side), (side, side), (side,))
     work = partial(gpu_torch()._addmm_activation, bias, x, weights.T)
     timing = _beside("cuBLASLt", work, layer, tensors, work().float(), 2**-6)
-    note = "" if os.environ.get("FORGEC_TENSOR_CORES") else "set FORGEC_TENSOR_CORES=wgmma for tensor cores"
-    return timing._replace(flops=2 * side**3, note=note)
+    return timing._replace(flops=2 * side**3)
 
 
 def _stencil(shape: tuple[int, int]) -> Timing:

@@ -58,7 +58,7 @@ def _in_new_process(contender: str) -> dict:
     if importlib.util.find_spec("torch") is None:
         raise Missing("needs PyTorch")
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"FORGEC_TENSOR_CORES": "wgmma"} | os.environ | dict.fromkeys(_CACHES, folder)
+        settings = os.environ | dict.fromkeys(_CACHES, folder)
         command = [sys.executable, "-m", __spec__.name, contender]
         return json.loads(subprocess.check_output(command, cwd=_ROOT, env=settings).splitlines()[-1])
 

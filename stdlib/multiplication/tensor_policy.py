@@ -62,10 +62,9 @@ def tensor_instructions(plan: Plan, a: View, b: View, ring: Semiring) -> str:
         return "plain"
     # Narrower integers wrap, as they would have on the way.
     wraps = sums.is_integer and ring.type.is_integer and ring.type.size <= sums.size
-    # These kernels have not run on a GPU, so they replace none that has unless the user says so.
-    is_wanted = ring.precision == "tf32" if element is FLOAT32 else _is_float8(a) or tables.TENSOR_CORES.get()
+    is_allowed = element is not FLOAT32 or ring.precision == "tf32"
     is_possible = (ring.type is sums or wraps) and _architecture(plan.target) >= first_architecture(element)
-    return best_instructions(plan) if is_wanted and is_possible else "plain"
+    return best_instructions(plan) if is_allowed and is_possible else "plain"
 
 
 def _is_float8(operand: View) -> bool:

@@ -107,13 +107,14 @@ def test_which_products_take_tensor_cores(tensor_cores):
         return "multiply_streamed" in kernel_of(x, x, target="sm_90", **options)
 
     tensor_cores(None)
-    assert uses_them(E4M3) and uses_them(np.float32, precision="tf32") and not uses_them(BF16)
-    tensor_cores("wgmma")
+    assert uses_them(E4M3) and uses_them(np.float32, precision="tf32")
     assert uses_them(BF16) and uses_them(np.float64) and uses_them(np.uint8, dtype=np.int32)
     assert not uses_them(np.float32) and not uses_them(BF16, math="strict") and not uses_them(BF16, add=max)
     assert not uses_them(BF16, dtype=np.float64) and not uses_them(np.int8, dtype=np.int64)
     with pytest.raises(ValueError, match="None or 'tf32'"):
         uses_them(np.float32, precision="high")
+    tensor_cores("plain")
+    assert not uses_them(BF16)
     tensor_cores("all")
     with pytest.raises(ValueError, match="FORGEC_TENSOR_CORES"):
         uses_them(BF16)

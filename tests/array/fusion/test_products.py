@@ -6,7 +6,6 @@ import pytest
 
 import forgec as fc
 from forgec import stdlib
-from forgec.stdlib.planning import tables
 
 full = pytest.mark.full
 
@@ -84,10 +83,6 @@ def test_its_gradients(device):
 
 @full
 def test_an_epilogue_follows_the_tensor_cores():
-    token = tables.TENSOR_CORES.set("wgmma")
-    try:
-        x = np.zeros((64, 64), ml_dtypes.bfloat16)
-        (kernel,) = stdlib.fuse(layer).kernels(x, x.copy(), x[0].copy(), target="sm_90")
-    finally:
-        tables.TENSOR_CORES.reset(token)
+    x = np.zeros((64, 64), ml_dtypes.bfloat16)
+    (kernel,) = stdlib.fuse(layer).kernels(x, x.copy(), x[0].copy(), target="sm_90")
     assert "mma" in kernel.ptx and not kernel.resources.spill_bytes
