@@ -17,6 +17,7 @@ import numpy as np
 
 from forgec.backends.device import Allocation, Queue
 from forgec.frontend.interface import Captures, in_library, is_opaque
+from forgec.runtime.interop.pytorch import is_differentiable
 from forgec.runtime.launcher import (
     Arguments,
     Bailout,
@@ -24,6 +25,7 @@ from forgec.runtime.launcher import (
     Launcher,
     allocation,
     arrays,
+    autograd,
     objects,
     values,
 )
@@ -67,6 +69,8 @@ def write(args: Arguments, kwargs: Keywords, plan: Plan, planner: Planner, gener
     launches = traced.guard_launches()
     # Size classes are what most often tell one launcher from the next, so their guards come first.
     call.require_guards()
+    if any(each.allocate and is_differentiable(each.view) for each in plan.allocations):
+        autograd.decline_joining(r, call.arguments)
     objects.require_setting(r, tables.CHOSEN)
     objects.require_setting(r, tables.TENSOR_CORES)
     objects.require_entry(r, tables.TABLES, plan.target.name, tables.TABLES.get(plan.target.name))

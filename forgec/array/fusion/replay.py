@@ -133,7 +133,8 @@ class Recording(Trace):
             writer = Writer(arrays, self.is_pure)
             for call in self._calls or ():
                 writer.call(*call)
-            if self._calls:
+            # Where arguments overlap, `x[...] = y` may have had nothing to do.
+            if self._calls and _are_apart(arrays):
                 built = writer.result(result)
                 self.replay = Replay(self._guards, self._generation, writer.steps, built, writer.writes)
         except Unrepeatable:
@@ -153,8 +154,7 @@ class Writer:
         self._arguments = len(arguments)
         self._slots = {id(array): at for at, array in enumerate(arguments)}
         # A view is traced to its argument by their owner. A struct's methods have no guards.
-        # Where arguments overlap, `x[...] = y` may have had nothing to do.
-        is_distinct = len({id(x.owner) for x in arguments}) == len(arguments) and _are_apart(arguments)
+        is_distinct = len({id(x.owner) for x in arguments}) == len(arguments)
         if not is_distinct or not all(isinstance(array._element, Scalar) for array in arguments):
             raise Unrepeatable
 

@@ -43,6 +43,7 @@ from forgec.types.scalars import BY_CLASS, Scalar
 _REPEATABLE = replay.REPLAYABLE | {attention, attention_pullback}
 _MOST_TEMPLATES = 1024
 _AS_THEY_ARE = frozenset((int, bool, str, type(None)))
+_NUMBERS = float, complex, np.generic
 
 Tensors = Sequence[Any]
 
@@ -56,11 +57,12 @@ class _Signature:
         self.tensors: list[Any] = []
         self.objects: list[Any] = []  # The key has only their ids.
         self._classes, self._strided = (torch.Tensor, torch.nn.Parameter), torch.strided
+        self._needs_gradient = False
         self._words: list[Any] = [primitive, registry.generation, *kwargs]
         self._add((*args, *kwargs.values()))
         is_transformed = torch._C._are_functorch_transforms_active()
         if not (is_transformed or torch.autograd.forward_ad._current_level >= 0 or ENTERED.get()):
-            if any(x.requires_grad for x in self.tensors) and _are_distinct(self.tensors):
+            if self._needs_gradient and _are_distinct(self.tensors):
                 self.key = tuple(self._words)
 
     def _add(self, values: tuple[Any, ...]) -> None:
@@ -73,10 +75,11 @@ class _Signature:
                 words.append(x)
             elif cls in self._classes and x.layout is self._strided and not (x.is_nested or x.is_inference()):
                 words += x.shape, x.stride(), x.dtype, x.device, x.requires_grad
+                self._needs_gradient |= words[-1]
                 self.tensors.append(x)
             elif cls is tuple or cls is Input:
                 self._add(x)
-            elif cls in BY_CLASS:
+            elif isinstance(x, _NUMBERS) and cls in BY_CLASS:
                 words.append(exact_key(x))
             else:
                 words.append(id(x))
@@ -85,7 +88,7 @@ class _Signature:
 
 def _are_distinct(tensors: Tensors) -> bool:
     """Whether each has an address of its own. An empty tensor has none."""
-    return len({0, *(x.data_ptr() for x in tensors)}) > len(tensors)
+    return len({0, *[x.data_ptr() for x in tensors]}) > len(tensors)
 
 
 def _is_constant(value: object) -> bool:
@@ -126,8 +129,9 @@ class Template:
 
     def pull(self, kept: Tensors, given: Tensors) -> Tensors:
         """The gradient of each argument. `kept` has tensors, or `fc.Array`s once some have been copied."""
-        if (model := next((x for x in given if x is not None), None)) is None:
+        if not (present := [x for x in given if x is not None]):
             return [None] * self._count
+        model = present[0]
         given = [
             model.new_zeros(shape, dtype=dtype) if x is None else x.resolve_conj().resolve_neg()
             for x, (shape, dtype) in zip(given, self._results, strict=True)
@@ -224,9 +228,13 @@ class _TensorWriter(replay.Writer):
         ):
             raise replay.Unrepeatable
         shape, (offset, *strides) = array.shape, (n // base.itemsize for n in in_bytes)
-        return lambda slots: slots.append(
-            slots[slot].as_strided(shape, strides, slots[slot].storage_offset() + offset)
-        )
+        if offset:
+            return lambda slots: slots.append(
+                slots[slot].as_strided(shape, strides, slots[slot].storage_offset() + offset)
+            )
+        if (shape, array.strides) == (base.shape, base.strides):
+            return lambda slots: slots.append(slots[slot])
+        return lambda slots: slots.append(slots[slot].as_strided(shape, strides))
 
 
 class _Node:
@@ -286,7 +294,7 @@ def repeat(primitive: Primitive, args: Arguments, kwargs: Keywords) -> Any:
     signature = _Signature(primitive, args, kwargs)
     if (template := _templates.get(signature.key)) is None:
         return NotImplemented
-    return _function().apply(template, functools.partial(primitive, *args, **kwargs), *signature.tensors)
+    return _applier()(template, functools.partial(primitive, *args, **kwargs), *signature.tensors)
 
 
 def before_writing(storage: int, savings: Savings) -> None:
@@ -296,14 +304,14 @@ def before_writing(storage: int, savings: Savings) -> None:
 
 
 @functools.cache
-def _function() -> Any:
+def _applier() -> Callable[..., Any]:
     function: Any = sys.modules["torch"].autograd.Function
 
     class ForgecPrimitive(function):
         @staticmethod
         def forward(context: Any, template: Template, call: Callable[[], Any], *tensors: Any) -> Any:
             result = call()
-            context.node = _Node(template, [*tensors, *trees.operands(result)])
+            context.node = _Node(template, tensors + (result if type(result) is tuple else (result,)))
             context.set_materialize_grads(False)
             _nodes.add(context.node)
             return result
@@ -313,4 +321,5 @@ def _function() -> Any:
             pytorch.refuse_create_graph()
             return None, None, *context.node.backward(cotangents)
 
-    return ForgecPrimitive
+    # `Function.apply` only adds work for `torch.func`, under which no call has a signature.
+    return super(function, ForgecPrimitive).apply

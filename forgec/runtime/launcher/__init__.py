@@ -33,7 +33,7 @@ Writer = Callable[[int], Launcher]
 
 WARM_UP_CALLS = 1  # general calls before a launcher is written
 _LONGEST_WAIT = 1024  # the most that this number grows to
-_MOST_RECENT = 8  # launchers that are tried natively, before Python searches a group
+_MOST_RECENT = 24  # launchers that are tried natively, before Python searches a group
 _MOST_IN_GROUP = 32
 _MOST_GROUPS = 256
 

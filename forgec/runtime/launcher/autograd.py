@@ -38,7 +38,7 @@ def record(r: Routine, accesses: Sequence[tuple[Reading, bool]]) -> None:
     if tensors:
         _require_eager_mode(r)
     needs_gradient = [
-        *map(_requires_grad, tensors),
+        *([_records(r, tensors)] if tensors else []),
         *(objects.slot(memory, Allocation, "history").differs(r.constant(None)) for memory in allocations),
     ]
     floats = [array for array in written if pytorch.is_differentiable(array.example)]
@@ -52,18 +52,26 @@ def record(r: Routine, accesses: Sequence[tuple[Reading, bool]]) -> None:
         _increment_versions(r, changed)
 
 
+def decline_joining(r: Routine, arguments: Sequence[Reading]) -> None:
+    """For a call that will make a tensor of floats. It declines before that is allocated in vain."""
+    if tensors := _distinct(array.tensor for array in arguments):
+        with r.when(_records(r, tensors)):
+            objects.require_same(objects.call(r, pytorch.is_recording), False)
+
+
 def _needs_general_path(sources: Sequence[Any], targets: Sequence[Any]) -> bool:
     return taping.escapes(sources) or pytorch.must_join(sources, targets)
 
 
-def _requires_grad(tensor: Word) -> Word:
-    r, fields = tensor.routine, _fields()
-    if fields is None:
-        return objects.attribute(tensor, "requires_grad").equals(r.constant(True))
-    answer = r.room()
+def _records(r: Routine, tensors: Sequence[Word]) -> Word:
+    """Whether torch's gradients are enabled, and one of the tensors requires one."""
+    fields, answer, true = _fields(), r.room(), r.constant(True)
+    metas = [tensor.load(fields.inner_at).load(fields.meta_at) for tensor in tensors] if fields else [1]
     answer.store(0, 0)
-    with r.when(tensor.load(fields.inner_at).load(fields.meta_at)):
-        answer.store(0, objects.attribute(tensor, "requires_grad").equals(r.constant(True)))
+    with r.when(functools.reduce(operator.or_, metas)):
+        with r.when(objects.call(r, sys.modules["torch"].is_grad_enabled).equals(true)):
+            each = (objects.attribute(tensor, "requires_grad").equals(true) for tensor in tensors)
+            answer.store(0, functools.reduce(operator.or_, each))
     return answer.load()
 
 

@@ -32,6 +32,10 @@ def cases(torch):
         "broadcast": (lambda a, b: stdlib.map(np.multiply, a, b[:1].expand(3, 4)), lambda a, b: a * b[:1]),
         "sum": (lambda a, b: stdlib.sum(a, axis=0) + b, lambda a, b: a.sum(0) + b),
         "norm": (lambda a, b: stdlib.rms_norm(a, b[1]), lambda a, b: torch.rms_norm(a, (4,), b[1], 1e-6)),
+        "overlapping views": (
+            lambda a, b: stdlib.matmul(a[:, ::2], a[:, 1::2].T) + b[:, :3],
+            lambda a, b: a[:, ::2] @ a[:, 1::2].T + b[:, :3],
+        ),
         "one of two results": (lambda a, b: both(a, b)[1], lambda a, b: (a * b).sum(-1, keepdim=True)),
     }
 
