@@ -38,7 +38,9 @@ def parse(text: str, machine: Any, libraries: list[bytes], entry: str) -> Any:
     except RuntimeError as error:
         raise InternalError(f"LLVM rejects the generated code: {error}") from None
     for bitcode in libraries:
-        library = llvm.parse_bitcode(bitcode, context)
+        declared = (function.name for function in module.functions if function.is_declaration)
+        names = frozenset(name for name in declared if not name.startswith("llvm."))
+        library = llvm.parse_bitcode(_extract(bitcode, names, machine), context)
         library.triple, library.data_layout = module.triple, module.data_layout
         module.link_in(library)
     if libraries:
@@ -46,6 +48,20 @@ def parse(text: str, machine: Any, libraries: list[bytes], entry: str) -> Any:
             if not function.is_declaration and function.name != entry:
                 function.linkage = "internal"
     return module
+
+
+@functools.lru_cache(maxsize=64)
+def _extract(bitcode: bytes, names: frozenset[str], machine: Any) -> bytes:
+    """Only these functions of a library, and what they use. All of it takes longer than most kernels."""
+    llvm = binding()
+    library = llvm.parse_bitcode(bitcode, llvm.create_context())
+    for function in library.functions:
+        if not function.is_declaration and function.name not in names:
+            function.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(library, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(library.as_bitcode())
 
 
 def optimize(module: Any, machine: Any, level: int, vectorize: bool) -> None:
