@@ -3,7 +3,9 @@
 The public names are those in `__all__` here, in `forgec.intrinsics` and in `forgec.stdlib`.
 """
 
-from forgec import intrinsics, stdlib, stored
+from typing import TYPE_CHECKING
+
+from forgec import intrinsics, lazy, stdlib, stored
 from forgec.array.core import Array
 from forgec.array.creation import (
     arange,
@@ -20,11 +22,6 @@ from forgec.array.creation import (
     zeros,
     zeros_like,
 )
-from forgec.array.gradients.checkpointing import checkpoint
-from forgec.array.gradients.custom import custom_vjp, stop_gradient
-from forgec.array.gradients.jax_ops import jax_op
-from forgec.array.gradients.torch_ops import torch_op
-from forgec.array.gradients.transforms import grad, jvp, value_and_grad, vjp
 from forgec.array.transfers import transfer
 from forgec.backends.device import Device
 from forgec.backends.registry import default_device, devices, peer_devices, use_device
@@ -35,11 +32,20 @@ from forgec.runtime.checking import checked
 from forgec.runtime.kernel import Kernel, from_source, kernel
 from forgec.runtime.pickling import portable
 from forgec.runtime.streams import Event, Graph, Stream, current_stream, synchronize
-from forgec.tuning.autotuning import Autotuned, autotune
-from forgec.tuning.timing import Benchmark, benchmark
 from forgec.types.composites import Const
 from forgec.types.dtypes import dtype
 from forgec.version import VERSION
+
+if TYPE_CHECKING:
+    from forgec.array.gradients.checkpointing import checkpoint
+    from forgec.array.gradients.custom import custom_vjp, stop_gradient
+    from forgec.array.gradients.jax_ops import jax_op
+    from forgec.array.gradients.torch_ops import torch_op
+    from forgec.array.gradients.transforms import grad, jvp, value_and_grad, vjp
+    from forgec.tuning.autotuning import Autotuned, autotune
+    from forgec.tuning.timing import Benchmark, benchmark
+else:
+    __getattr__, __dir__ = lazy.exports(__name__)
 
 stored.serve_old_paths()
 

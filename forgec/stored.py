@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import importlib
 import sys
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any, cast
 
 # For each path of version 0.1, the names in it and the module that has them now.
 _MOVED = {
@@ -23,9 +23,14 @@ _MOVED = {
 }
 
 
-class _OldPaths(MetaPathFinder, Loader):
+class _OldPaths:
+    """A finder and a loader. `importlib.abc`, which has their base classes, is slow to import."""
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if name in _MOVED else None
+        return ModuleSpec(name, cast(Any, self), is_package=True) if name in _MOVED else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         names, home = _MOVED[module.__name__]

@@ -4,7 +4,7 @@ From the bottom up: `dispatch` is the table of operations, `methods` and `core` 
 makes arrays, and `functions` fills the table. `fusion`, `dask`, `vectorize` and `ported` build on those.
 """
 
-# Importing these registers NumPy's API with the class, and Dask's array with the primitives.
-from forgec.array import dask, functions
+# Importing it registers Dask's array with the primitives.
+from forgec.array import dask
 
-__all__ = ["dask", "functions"]
+__all__ = ["dask"]

@@ -14,13 +14,31 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from forgec import lazy
 from forgec.errors import refuse_torch_keywords
 from forgec.stdlib.planning.primitive import find_deferred
 
 Function = Callable[..., Any]
 
+
+class _Table(dict[Function, Function]):
+    """The first lookup misses, and imports the modules that fill it."""
+
+    def __contains__(self, function: object) -> bool:
+        lazy.load("forgec.array.functions")
+        return super().__contains__(function)
+
+    def __missing__(self, function: Function) -> Function:
+        if function not in self:
+            raise KeyError(function)
+        return self[function]
+
+    def get(self, function: Function, default: Any = None) -> Any:
+        return self[function] if function in self else default
+
+
 # The key is NumPy's own function or method, such as `np.sum` or `np.ndarray.__getitem__`.
-IMPLEMENTATIONS: dict[Function, Function] = {}
+IMPLEMENTATIONS = _Table()
 _NEED_MEMORY: set[Function] = set()
 
 

@@ -43,7 +43,8 @@ own_bodies: dict[tuple[Any, str | None], Any] = {}
 folders: dict[Any, Callable[..., Any]] = {}
 # The functions whose own lines have no run-time checks.
 unchecked_functions: set[Any] = set()
-# Counts changes, so that code compiled before an override is not launched after it.
+# Counts changes, so that code compiled before an override is not launched after it. A part of forgec
+# that is imported late changes nothing by declaring its own functions, since no code can have called them.
 generation = 0
 
 
@@ -52,7 +53,7 @@ def _register(function: Any, family: str | None, body: Any) -> None:
     bodies.setdefault(function, {})[family] = body
     if in_library(body):
         own_bodies[function, family] = body
-    generation += 1
+    generation += not (in_library(function) and in_library(body))
 
 
 def folder_for(function: Any) -> Callable[..., Any] | None:
@@ -101,7 +102,7 @@ def unchecked(function: _F) -> _F:
     unchecked_functions.add(inner)
     # Launches tell a function that is listed here from others with the same code.
     bodies.setdefault(inner, {})
-    generation += 1
+    generation += not in_library(inner)
     return function
 
 

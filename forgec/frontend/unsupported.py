@@ -125,6 +125,6 @@ def suggest_name(name: str, known: Iterable[str]) -> str:
     if name in CUDA_NAMES:
         return f"use {CUDA_NAMES[name]}"
     for prefix, module in (("math", "math"), ("fc", "forgec"), ("np", "numpy")):
-        if name in vars(importlib.import_module(module)):
+        if name in dir(importlib.import_module(module)):
             return f"did you mean `{prefix}.{name}`?"
     return suggest(name, known) or "pass it as an argument, or define it before the launch"

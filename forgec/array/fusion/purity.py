@@ -115,7 +115,9 @@ class Guards:
             elif (value := self._read(function.__globals__.get, name, _MISSING)) is _MISSING:
                 value = self._read(getattr(function, "__builtins__").get, name, _MISSING)  # noqa: B009
             while attributes and isinstance(value, ModuleType):
-                value, attributes = self._read(vars(value).get, attributes[0], _MISSING), attributes[1:]
+                # forgec imports some of its names on first use. Another's `__getattr__` could do anything.
+                find = functools.partial(getattr, value) if in_library(value) else vars(value).get
+                value, attributes = self._read(find, attributes[0], _MISSING), attributes[1:]
             if not _ATTRIBUTES.issuperset(attributes):
                 raise Impure
             self._admit(value)

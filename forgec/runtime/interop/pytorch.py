@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
+from forgec import lazy
 from forgec.backends import library_streams
 from forgec.backends.device import Allocation
 from forgec.backends.registry import find_device
@@ -37,7 +38,18 @@ class Autograd(Protocol):
         """The same, quickly, for a call like an earlier one."""
 
 
-autograd = cast(Autograd, None)
+class _NotImported:
+    """Stands in until its first use imports the module that replaces it."""
+
+    def repeat(self, *call: Any) -> Any:
+        return NotImplemented  # There has been no earlier call.
+
+    def __getattr__(self, name: str) -> Any:
+        lazy.load("forgec.array.gradients")
+        return getattr(autograd, name)
+
+
+autograd = cast(Autograd, _NotImported())
 
 _NAMED = {scalar.name: scalar for scalar in SCALARS if not scalar.weak}
 _USE_AN_OPERATOR = "wrap the call in fc.torch_op"
