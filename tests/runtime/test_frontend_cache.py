@@ -45,7 +45,7 @@ def is_restored(primitive, *args, math="default", **kwargs):
     for needs_ir in (False, True):
         kernel = launch.kernel.with_options()
         variant, values = kernel._variants.specialize(
-            kernel._bind(launch.args, {}), plan.target, needs_ir=needs_ir
+            kernel._bind(launch.args, {}), plan.target, block=(launch.block, 1, 1), needs_ir=needs_ir
         )
         code = [(each.llvm_unoptimized, each._shared_bytes) for each in map(variant.compiled, (False, True))]
         arrays = [(slot, buffer.name, buffer.written) for slot, buffer in variant.arrays]
@@ -68,6 +68,12 @@ def is_restored(primitive, *args, math="default", **kwargs):
 )
 def test_the_second_time_is_restored(call):
     assert [is_restored(*call), is_restored(*call)] == [False, True]
+
+
+@pytest.mark.full
+def test_kernels_with_tiles_are_restored():
+    q = np.ones((1, 1, 16, 16), np.float16)
+    assert [is_restored(stdlib.attention, q, q, q), is_restored(stdlib.attention, q, q, q)] == [False, True]
 
 
 def test_an_extent_that_a_small_array_needs_counts(monkeypatch):

@@ -43,9 +43,9 @@ from forgec.frontend.values import (
 from forgec.types.annotations import HINT, unresolved_part
 from forgec.types.composites import Composite, Type, annotated_type, field_annotations, forget_annotations
 from forgec.types.dtypes import element_type, to_dtype
-from forgec.types.scalars import BOOL, COMPLEX, FLOAT, INT
+from forgec.types.scalars import BOOL, COMPLEX, FLOAT, INT, Scalar
 
-_FIXED_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "ml_dtypes", "forgec")
+_FIXED_MODULES = ("numpy", "math", "cmath", "operator", "functools", "builtins", "ml_dtypes", "forgec")
 
 
 def locate_attribute(b: Builder, value: Place | AbstractValue, name: str) -> Place | AbstractValue:
@@ -103,7 +103,7 @@ def _host_attribute(b: Builder, owner: Static, name: str) -> AbstractValue:
         host = stands_for
     if fixed or (isinstance(host, type) and in_library(host)):
         return trusted(getattr(host, name))
-    if isinstance(host, np.dtype | str):
+    if isinstance(host, np.dtype | str | Scalar):
         return fold(b, operator.attrgetter(name), owner)
     return read(b, ("attribute", name), operator.attrgetter(name), owner)
 

@@ -32,8 +32,11 @@ def _name(b: Builder, node: ast.Name) -> AbstractValue:
     function = owner.peek
     try:
         if function.__closure__ and name in function.__code__.co_freevars:
-            at = function.__code__.co_freevars.index(name)
-            return read(b, ("cell", name), Cell(at), owner)
+            cell = Cell(function.__code__.co_freevars.index(name))
+            # A function that the library has built into one of its own is as fixed as its globals.
+            if owner.capture is None and b.frame.source.in_library and callable(found := cell(function)):
+                return trusted(found)
+            return read(b, ("cell", name), cell, owner)
         if b.frame.source.in_library:
             scope = function.__globals__
             return trusted(scope[name] if name in scope else function.__builtins__[name])
