@@ -66,7 +66,9 @@ def _needs_general_path(sources: Sequence[Any], targets: Sequence[Any]) -> bool:
 def _records(r: Routine, tensors: Sequence[Word]) -> Word:
     """Whether torch's gradients are enabled, and one of the tensors requires one."""
     fields, answer, true = _fields(), r.room(), r.constant(True)
-    metas = [tensor.load(fields.inner_at).load(fields.meta_at) for tensor in tensors] if fields else [1]
+    metas: list[Any] = (
+        [tensor.load(fields.inner_at).load(fields.meta_at) for tensor in tensors] if fields else [1]
+    )
     answer.store(0, 0)
     with r.when(functools.reduce(operator.or_, metas)):
         with r.when(objects.call(r, sys.modules["torch"].is_grad_enabled).equals(true)):
