@@ -5,21 +5,32 @@ Importing an old path gives a module with just the names that a pickle may ask f
 
 from __future__ import annotations
 
-import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, cast
 
-# For each path of version 0.1, the names in it and the module that has them now.
+from forgec import lazy
+
+_CREATION = """arange asarray empty empty_like fetch full ones pinned scratch to_device to_host transfer
+    zeros zeros_like"""
+# For each path of version 0.1, the modules that now have its names, and those names.
 _MOVED = {
-    "forgec.frontend.source": ("remember_text", "forgec.frontend.host.source"),
-    "forgec.stdlib.autotuning": ("Autotuned _with_grid", "forgec.tuning.autotuning"),
-    "forgec.stdlib.creation": ("to_device", "forgec"),
-    "forgec.stdlib.products": ("gemv matvec vecmat", "forgec.stdlib"),
-    "forgec.stdlib.programming": ("", "forgec.stdlib"),
-    "forgec.stdlib.programming.fusion": ("Fused", "forgec.array.fusion.fused"),
-    "forgec.stdlib.recurrence": ("linear_recurrence", "forgec.stdlib"),
+    "forgec.backends.target": {
+        "forgec.compiler.compiled": "Compiled Resources",
+        "forgec.compiler.target": "Limits",
+    },
+    "forgec.frontend.source": {"forgec.frontend.host.source": "remember_text"},
+    "forgec.stdlib.arguments": {"forgec.stdlib.planning.arguments": "Indices indices"},
+    "forgec.stdlib.array": {"forgec": "Array"},
+    "forgec.stdlib.autotuning": {"forgec.tuning.autotuning": "Autotuned _with_grid autotune"},
+    "forgec.stdlib.creation": {"forgec": _CREATION},
+    "forgec.stdlib.products": {"forgec.stdlib": "gemv matvec vecmat"},
+    "forgec.stdlib.programming": {},
+    "forgec.stdlib.programming.fusion": {"forgec.array.fusion.fused": "Fused fuse"},
+    "forgec.stdlib.recurrence": {"forgec.stdlib": "linear_recurrence"},
+    "forgec.stdlib.timing": {"forgec": "Benchmark benchmark"},
+    "forgec.stdlib.ufuncs": {"forgec.stdlib": "ufunc"},
 }
 
 
@@ -33,9 +44,8 @@ class _OldPaths:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        names, home = _MOVED[module.__name__]
-        for name in names.split():
-            setattr(module, name, getattr(importlib.import_module(home), name))
+        for home, names in _MOVED[module.__name__].items():
+            vars(module).update({name: getattr(lazy.load(home), name) for name in names.split()})
 
 
 def serve_old_paths() -> None:

@@ -41,7 +41,7 @@ class Resources(NamedTuple):
     spill_bytes: int | None
     local_bytes: int | None
     float64_lines: tuple[tuple[str, int], ...]
-    checks: tuple[tuple[str, int], ...]  # the lines whose checks were neither removed nor hoisted
+    checks: tuple[tuple[str, int], ...] = ()  # the lines whose checks were neither removed nor hoisted
     warnings: tuple[str, ...] = ()  # the assembler's
 
 

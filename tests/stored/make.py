@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 
 import numpy as np
 from stored import structs
@@ -45,6 +45,20 @@ def samples():
         data[cls.__name__] = fc.to_device(np.array([(1, 2), (0, 1)], fc.dtype(cls)), "cpu")
     names = "pairs", "points", "count", "shifted", "energy", "extent", "tuned"
     return data, {name: cell[name] for name in names}
+
+
+def public():
+    """Each public name by its module and name, and the results that a script may keep."""
+    import forgec as fc
+
+    names = {(each.__name__, name): getattr(each, name) for each in (fc, fc.stdlib) for name in each.__all__}
+    results = {
+        "benchmark": fc.Benchmark(fc.default_device(), (1.0, 2.0, 4.0), bytes=10),
+        "resources": fc.stdlib.sum.compile(np.arange(3)).resources,
+        "limits": fc.default_device().limits,
+        "indices": fc.stdlib.indices(4),
+    }
+    return {key: value for key, value in names.items() if not isinstance(value, ModuleType)}, results
 
 
 def tune():
@@ -83,5 +97,6 @@ if __name__ == "__main__":
         folder.mkdir(exist_ok=True)
         for name, values in zip(("data", f"code-{python}"), samples(), strict=True):
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(values))
+        (folder / "public.pickle").write_bytes(pickle.dumps(public()))
         tune()
         shutil.copy(Path(cache, "tuning.jsonl"), folder / f"tuning-{python}.jsonl")

@@ -70,6 +70,14 @@ def test_a_primitive(data):
     assert data["primitive"] is stdlib.scan
 
 
+def test_public_names_and_results():
+    names, results = pickle.loads((FOLDER / "public.pickle").read_bytes())
+    assert len(names) > 100
+    assert [key for key, value in names.items() if value != getattr(sys.modules[key[0]], key[1])] == []
+    assert results["benchmark"].bandwidth == 5 and results["resources"].checks == ()
+    assert results["limits"].max_threads == 1024 and results["indices"] == stdlib.indices(4)
+
+
 def test_kernels(device, code):
     out, count = fc.zeros(1, np.int64), code["count"]
     with pytest.raises(fc.KernelError, match="300 does not fit uint8"):
