@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -97,6 +97,13 @@ def transpose(view: _V, axes: Sequence[int]) -> _V:
     if len(order) != len(view.shape):
         raise ValueError("axes don't match the array")
     return view.window(tuple(view.shape[axis] for axis in order), tuple(view.strides[axis] for axis in order))
+
+
+def allocate_in_order(allocate: Callable[[Shape], Any], order: Shape, shape: Shape) -> Any:
+    """An array whose axes lie in memory in this order, from what makes a contiguous one of any library."""
+    array = allocate(tuple(shape[axis] for axis in order))
+    axes = [order.index(axis) for axis in range(len(shape))]
+    return transpose(array, axes) if isinstance(array, View) else array.transpose(axes)
 
 
 def swap_last(view: _V) -> _V:
@@ -191,6 +198,13 @@ def merge_axes(axes: Iterable[tuple[int, Shape]]) -> list[tuple[int, Shape]]:
 
 def is_contiguous(view: View) -> bool:
     return 0 in view.shape or [stride for _, stride in _runs(view)] in ([], [view.dtype.itemsize])
+
+
+def is_dense(view: View) -> bool:
+    """Whether it is contiguous with its axes in some order."""
+    return is_contiguous(
+        transpose(view, sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis]))
+    )
 
 
 def _runs(view: View) -> list[tuple[int, int]]:

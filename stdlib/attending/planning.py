@@ -46,10 +46,12 @@ def attention(
     `k` and `v` may have fewer heads than `q`. `scale` is one over the root of the depth unless it is given.
     `causal` hides the keys after each query's own position. `score(s, batch, head, i, j)` replaces the scaled
     score of query `i` and key `j`, and `-inf` masks. A row with every score masked gives zeros.
+    If a position's heads lie together in `q`, they do in the result.
     """
     problem = _problem(plan, q, k, v, causal, scale, score)
     q, k, v = problem[:3]
     shape = (*q.shape[:3], v.shape[3])
+    out = _result_like(plan, q, shape) if out is None else out
     results = Results(plan, out, shape, q.array_type.element)
     (target,) = results.output(None, [q, k, v]).destinations
     if 0 in shape:
@@ -78,7 +80,7 @@ def attention_pullback(
 ) -> tuple[View, ...]:
     """The gradients of `q`, `k` and `v`."""
     problem = _problem(plan, q, k, v, causal, scale, score)
-    for_queries, for_keys, for_values = gradients = tuple(plan.result(x.shape, x.dtype) for x in (q, k, v))
+    for_queries, for_keys, for_values = gradients = tuple(_result_like(plan, x, x.shape) for x in (q, k, v))
     statistics = plan.temporary((3, *q.shape[:3]), problem.scale.dtype)
     policy = select_policy(plan, q, v, q.shape[2], FOR_QUERIES)
     arrays = result, cotangent, for_queries, statistics
@@ -87,6 +89,12 @@ def attention_pullback(
     arrays = cotangent, statistics, for_keys, for_values
     _launch(plan, kernels.pull_back_keys, _blocks(k.shape, policy), policy, problem, *arrays)
     return gradients
+
+
+def _result_like(plan: Plan, x: View, shape: Shape) -> View:
+    """Heads that were split from one axis can then be joined with no copy."""
+    are_together = x.shape[1] > 1 and x.shape[2] > 1 and 0 < x.strides[1] < x.strides[2]
+    return plan.result(shape, x.dtype, (0, 2, 1, 3) if are_together else None)
 
 
 def _blocks(shape: Shape, policy: AttentionPolicy) -> int:

@@ -211,7 +211,7 @@ class _Call:
         else:
             word = objects.call(r, example.allocate, objects.new_integers(r, shape))
             array = arrays.read(word, example.original, example.view)
-            # The trace took it to be contiguous and aligned, which another library need not make it.
+            # The trace took it to be dense and aligned, which another library need not make it.
             r.require_equal(array.pointer & (VECTOR_BYTES - 1), 0)
             for found, stride in zip(array.strides, view.strides, strict=True):
                 r.require_equal(found, self.evaluate(stride))

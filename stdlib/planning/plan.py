@@ -14,6 +14,7 @@ from forgec.backends.registry import default_device, find_target
 from forgec.errors import DeviceError
 from forgec.frontend.interface import Captures
 from forgec.options import MATH_MODES
+from forgec.runtime import layout
 from forgec.runtime.effects import Effects, announce, combined, copy_bytes
 from forgec.runtime.interop import pytorch
 from forgec.runtime.interop.foreign import adopt, allocator_like, numpy_view
@@ -58,7 +59,7 @@ class Inference(NamedTuple):
 
 
 class Allocated(NamedTuple):
-    allocate: Callable[[Shape], Any] | None  # another library's function, or None for one of forgec's arrays
+    allocate: Callable[[Shape], Any] | None  # None for a contiguous array of forgec's own
     original: Any
     view: View
 
@@ -105,9 +106,17 @@ class Plan:
             return self.array_class(self.device, 0, shape, strides, dtype, None)
         return self._allocate(self.array_class.allocator(self.queue, shape, dtype), None)
 
-    def result(self, shape: Shape, dtype: np.dtype) -> View:
-        """A new array, which the caller gets as the same kind as the first argument."""
-        theirs = allocator_like(self.arguments[0].original, dtype) if self.arguments else None
+    def result(self, shape: Shape, dtype: np.dtype, order: Shape | None = None) -> View:
+        """A new array, which the caller gets as the same kind as the first argument.
+
+        `order` has its axes as they lie in memory, from the outermost, if that is not C's order.
+        """
+        theirs = allocator_like(self.arguments[0].original, dtype, order) if self.arguments else None
+        if order and theirs is None and self.queue is not None:
+            own = functools.partial(self.array_class.allocate, self.queue, dtype=dtype)
+            theirs = functools.partial(layout.allocate_in_order, own, order)
+        if order and self.queue is None:
+            return layout.allocate_in_order(functools.partial(self.temporary, dtype=dtype), order, shape)
         if theirs is None or self.queue is None:
             return self.temporary(shape, dtype)
         return self._allocate(functools.partial(theirs, shape), theirs)

@@ -137,7 +137,13 @@ class TracingPlan(Plan):
         self.new_arrays.append(self._own(like, shape, dtype))
         return self.new_arrays[-1]
 
-    result = temporary
+    def result(self, shape: Shape, dtype: np.dtype, order: Shape | None = None) -> View:
+        view = self.temporary(tuple(shape[axis] for axis in order) if order else shape, dtype)
+        if order:
+            strides = tuple(view.strides[order.index(axis)] for axis in range(len(shape)))
+            like = self.allocations[len(self.new_arrays) - 1].view
+            view = self.new_arrays[-1] = TracedView(like, view.pointer, shape, strides, dtype)
+        return view
 
     def scratch(self, name: str, count: int, dtype: Any) -> View:
         _, like = self.scratches[len(self.scratch_arrays)]

@@ -46,6 +46,15 @@ def test_any_strides_and_out(device):
     np.testing.assert_allclose(views[0].numpy(), expected(q, k, v, scale=0.3), atol=1e-5)
 
 
+def test_heads_that_lie_together_stay_together(device):
+    for length in (20, 20, 21):
+        arrays = operands(np.float32, length, length, 12, 12)
+        views = [fc.to_device(np.ascontiguousarray(x.swapaxes(1, 2))).swapaxes(1, 2) for x in arrays]
+        found = stdlib.attention(*views, scale=0.3)
+        assert found.strides == views[0].strides
+        np.testing.assert_allclose(found.numpy(), expected(*arrays, scale=0.3), atol=1e-5)
+
+
 def window_with_bias(s, batch, head, i, j):
     return s - 0.25 * (head + batch + 1) * (i - j) if 3 <= i - j < 40 else -np.inf
 

@@ -160,11 +160,13 @@ class Template:
         for (name, at), (number, outline) in self._wanted.items():
             if found[name] is not None and (gradient := trees.operands(found[name])[at]) is not None:
                 # It lies as a tape would lay it, so that what follows gives the same bits.
-                turned = layout.swap_last if sums.is_transposed(outline) else lambda x: x
+                is_turned = sums.is_transposed(outline)
+                turned = layout.swap_last if is_turned else lambda x: x
                 gradient = turned(sums.fitted(gradient, outline.shape, outline.dtype))
                 # torch may keep it as a `.grad`, and add to it in place.
                 is_own = isinstance(gradient.owner, Allocation) and gradient.owner not in owners
-                if not (is_own and gradient.writable and layout.is_contiguous(gradient)):
+                fits = layout.is_contiguous if is_turned or layout.is_contiguous(outline) else layout.is_dense
+                if not (is_own and gradient.writable and fits(gradient)):
                     gradient = elementwise.copy(gradient)
                 owners.add(gradient.owner)
                 gradients[number] = turned(gradient)

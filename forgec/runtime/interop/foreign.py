@@ -13,6 +13,7 @@ import numpy as np
 from forgec.backends import library_streams
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device, search, unusable
+from forgec.runtime import layout
 from forgec.runtime.interop import dlpack, pytorch
 from forgec.runtime.streams import current_queue
 from forgec.runtime.views import Loan, Shape, View, contiguous_strides
@@ -59,17 +60,28 @@ def adopt(value: Any) -> View | None:
     return None if interface is None else _interface_view(value, interface)
 
 
-def allocator_like(model: Any, dtype: np.dtype) -> Callable[[Shape], Any] | None:
-    """What makes a new array of `model`'s library, on its device. None if that cannot hold or write one."""
-    if isinstance(model, np.ndarray):
-        return functools.partial(np.empty, dtype=dtype)
+def allocator_like(model: Any, dtype: np.dtype, order: Shape | None = None) -> Callable[[Shape], Any] | None:
+    """What makes a new array of `model`'s library, on its device. None if that cannot hold or write one.
+
+    `order` has the axes as they lie in memory, from the outermost.
+    """
     if is_a(model, "torch", "Tensor"):
-        theirs = None if dtype.names else getattr(sys.modules["torch"], dtype.name, None)
+        torch = sys.modules["torch"]
+        if (theirs := None if dtype.names else getattr(torch, dtype.name, None)) is None:
+            return None
+        if order:
+            return functools.partial(
+                torch.empty_permuted, physical_layout=order, dtype=theirs, device=model.device
+            )
         # A tensor's method has no keywords to parse, which saves a microsecond on each call.
-        return theirs and sys.modules["torch"].empty(0, dtype=theirs, device=model.device).new_empty
-    if is_a(model, "cupy", "ndarray") and not dtype.names:
-        return functools.partial(_cupy_empty, model.device.id, dtype)
-    return None
+        return torch.empty(0, dtype=theirs, device=model.device).new_empty
+    if isinstance(model, np.ndarray):
+        allocate = functools.partial(np.empty, dtype=dtype)
+    elif is_a(model, "cupy", "ndarray") and not dtype.names:
+        allocate = functools.partial(_cupy_empty, model.device.id, dtype)
+    else:
+        return None
+    return functools.partial(layout.allocate_in_order, allocate, order) if order else allocate
 
 
 def _cupy_empty(index: int, dtype: np.dtype, shape: Shape) -> Any:
