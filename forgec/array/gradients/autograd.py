@@ -252,8 +252,8 @@ class _Autograd:
             return NotImplemented
         result = tape.run(primitive, *args, **kwargs)
         outputs = [view for part in trees.operands(result) if (view := adopt(part)) is not None]
-        tape.join([*outputs, *tape.stray_writes])
-        repeating.remember(primitive, args, kwargs, tape.steps or (), result)
+        if not repeating.join(primitive, args, kwargs, tape.steps or (), result):
+            tape.join([*outputs, *tape.stray_writes])
         return result
 
     @untraced

@@ -1,7 +1,7 @@
 """Repeats a primitive's node in torch's graph without a tape, which takes the host far longer than a kernel.
 
 A call on tensors whose tape held one step leaves a `Template`. A later call with the same signature is the
-plain call, inside an `autograd.Function`. Its first backward pass applies the step's rule, and the others
+plain call, inside an `autograd.Function`. The first backward pass applies the step's rule, and the others
 replay that rule's calls of primitives, on tensors.
 """
 
@@ -272,21 +272,21 @@ _templates: dict[Hashable, Template] = {}
 _nodes: weakref.WeakSet[_Node] = weakref.WeakSet()
 
 
-def remember(
-    primitive: Primitive, args: Arguments, kwargs: Keywords, steps: Sequence[Step], result: Any
-) -> None:
-    """Makes a template of a call that a tape has recorded, if it can be repeated."""
+def join(primitive: Primitive, args: Arguments, kwargs: Keywords, steps: Sequence[Step], result: Any) -> bool:
+    """If a call that a tape has recorded can be repeated, makes its template, and its node from that."""
     if primitive not in _REPEATABLE or len(steps) != 1 or type(step := steps[0]) is not CallStep:
-        return
+        return False
     signature, results = _Signature(primitive, args, kwargs), trees.operands(result)
     if signature.key is None or not all(map(_is_constant, signature.objects)):
-        return
+        return False
     tensors = [*signature.tensors, *results]
     are_new = all(type(x) is sys.modules["torch"].Tensor for x in results) and _are_distinct(tensors)
     if are_new:
         if len(_templates) >= _MOST_TEMPLATES:
             _templates.clear()
-        _templates[signature.key] = Template(step, tensors, signature.objects)
+        template = _templates[signature.key] = Template(step, tensors, signature.objects)
+        _applier()(template, lambda: result, *signature.tensors)
+    return are_new
 
 
 def repeat(primitive: Primitive, args: Arguments, kwargs: Keywords) -> Any:
