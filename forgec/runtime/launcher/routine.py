@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import struct
 from collections.abc import Iterator
 
 from forgec.runtime.integers import Symbolic
@@ -67,9 +66,6 @@ class Routine:
 
     def word(self, value: Word | int) -> Word:
         return value if isinstance(value, Word) else Word(self, self._index(value))
-
-    def float_bits(self, value: float) -> Word:
-        return self.word(struct.unpack("q", struct.pack("d", value))[0])
 
     def constant(self, value: object) -> Word:
         """The address of an object, which lives as long as the launcher."""

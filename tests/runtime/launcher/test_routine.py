@@ -114,7 +114,7 @@ def test_stages_with_computed_shapes_and_numbers(device):
     submission.submit()
     length = submission.read_count()
     result, array = allocation.new_array(r, first.queue, out, [length])
-    step = length.apply("fdiv", r.float_bits(1.0), length.to_float())
+    step = length.apply("fdiv", r.word(1).to_float(), length.to_float())
     submission.add(second, {1: array, 2: Number(length), 3: Number(step, True)}, (-(-length // 8), 1, 1))
     submission.submit()
     launcher = r.finish(result)
