@@ -137,6 +137,17 @@ def test_whole_arrays(device):
     assert out.tolist() == [[200, 100], [2, 4], [303, 201.5]]
 
 
+def test_reductions_of_any_size_and_along_axes(device):
+    @fc.kernel(ported=True)
+    def summarize(x, out):
+        out[0, :] = x.min(), x.any(), np.all(x), x.mean()
+        out[1, :] = x[:2].sum(axis=0)
+
+    x = np.arange(400, dtype=np.int16).reshape(100, 4)
+    summarize[1, 1](x, out := np.zeros((2, 4)))
+    assert out.tolist() == [[0, 1, 0, 199.5], [4, 6, 8, 10]]
+
+
 def test_calls_of_a_function_share_its_shared_array(device):
     def scratch():
         return fc.shared_array(4096, np.float64)

@@ -33,8 +33,9 @@ class NumbaPolicy(Policy[Builder]):
         if isinstance(value, ArrayView):
             if name in getattr(value.element, "names", ()):
                 return arrays.index(b, value, Static(name))
-            if name in whole_arrays.METHODS:
-                return BoundFunction(Static(whole_arrays.METHODS[name]), [value])
+            for function in whole_arrays.REDUCTIONS:
+                if function.__name__ == name:
+                    return BoundFunction(Static(whole_arrays.reduce), [Static(function), value])
         # A captured member of an enumeration has been replaced by its value already.
         return value if name == "value" and number_type(value) else None
 

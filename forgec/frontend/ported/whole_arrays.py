@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import Any
 
 import numpy as np
 
+from forgec.frontend import limits
+from forgec.frontend.builder import Builder
 from forgec.frontend.ported.overlaps import copy_in_place, may_overlap, safe_orders, strided
+from forgec.frontend.registry import macro
+from forgec.frontend.values import AbstractValue, Static
 
 
 def assign(target: Any, source: Any) -> None:
@@ -73,52 +77,32 @@ def _same(x: Any) -> Any:
     return x
 
 
-def _sum(array: Any) -> Any:
-    start = array.dtype.type(0)
-    if isinstance(start, np.integer | np.bool_):
-        start = np.uint64(0) if isinstance(start, np.unsignedinteger) else np.int64(0)
-    return _added(start, array)
+REDUCTIONS = np.sum, np.mean, np.min, np.max, np.any, np.all
 
 
-def _added(total: Any, array: Any) -> Any:
+@macro
+def reduce(
+    b: Builder, function: AbstractValue, array: AbstractValue, *args: AbstractValue, **kwargs: AbstractValue
+) -> AbstractValue:
+    """numba reduces whole arrays of any size. What does not need a loop for that is left to small arrays."""
+    extents = [n.value if isinstance(n, Static) else 0 for n in array.shape]
+    if args or kwargs or 0 < math.prod(extents) <= limits.SMALL_ARRAY:
+        return b.apply(function, [array, *args], kwargs)
+    return b.call(_reduce_in_loop, function, array)
+
+
+def _reduce_in_loop(function: Any, array: Any) -> Any:
+    """The small arrays' `function` of no elements gives a total's start, and of two, each step."""
+    if function is np.mean:
+        return _fold(np.sum, np.mean(np.zeros(1, array.dtype)), array) / array.size
+    if function is np.min or function is np.max:
+        if array.size == 0:
+            raise ValueError("an empty array has no least or greatest item")
+        return _fold(function, array[(0,) * array.ndim], array)
+    return _fold(function, function(np.zeros(0, array.dtype)), array)
+
+
+def _fold(function: Any, total: Any, array: Any) -> Any:
     for item in array:
-        total = total + item if array.ndim == 1 else _added(total, item)
+        total = function((total, item)) if array.ndim == 1 else _fold(function, total, item)
     return total
-
-
-def _mean(array: Any) -> Any:
-    start = array.dtype.type(0)
-    return _added(np.float64(0) if isinstance(start, np.integer | np.bool_) else start, array) / array.size
-
-
-def _min(array: Any) -> Any:
-    return _extreme(np.minimum, array)
-
-
-def _max(array: Any) -> Any:
-    return _extreme(np.maximum, array)
-
-
-def _extreme(pick: Any, array: Any) -> Any:
-    if len(array) == 0:
-        raise ValueError("an empty array has no least or greatest item")
-    return functools.reduce(pick, (item if array.ndim == 1 else _extreme(pick, item) for item in array))
-
-
-def _any(array: Any) -> bool:
-    return any(item if array.ndim == 1 else _any(item) for item in array)
-
-
-def _all(array: Any) -> bool:
-    return all(item if array.ndim == 1 else _all(item) for item in array)
-
-
-# By the name of the method, and of NumPy's function.
-METHODS: dict[str, Any] = {
-    "sum": _sum,
-    "mean": _mean,
-    "min": _min,
-    "max": _max,
-    "any": _any,
-    "all": _all,
-}

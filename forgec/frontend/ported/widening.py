@@ -128,8 +128,8 @@ def _ufunc_types(ufunc: np.ufunc, types: list[Scalar]) -> list[Scalar]:
 def _on_arrays(b: Builder, function: Any, args: list[AbstractValue]) -> AbstractValue | None:
     if isinstance(function, np.ufunc) and len(args) == function.nin + 1:
         return b.call(whole_arrays.compute, Static(function), args[-1], *args[:-1])
-    name = next((name for name in whole_arrays.METHODS if function is getattr(np, name, ...)), None)
-    return b.call(whole_arrays.METHODS[name], *args) if name else None
+    is_reduction = any(function is each for each in whole_arrays.REDUCTIONS)
+    return b.call(whole_arrays.reduce, Static(function), *args) if is_reduction else None
 
 
 def _call(b: Builder, function: Any, args: list[AbstractValue], types: list[Scalar]) -> AbstractValue:
