@@ -97,6 +97,9 @@ class Builder(Emitter):
         # For `extents`: what a merged or sliced extent came from, and the bounds and step of each slice.
         self.extent_sources: dict[Value, tuple[AbstractValue, ...]] = {}
         self.slices: dict[Value, tuple[AbstractValue, ...]] = {}
+        # Arrays of whose `.flat` a slice has been read, and the names of those for which that must copy.
+        self.flat_sliced: set[Buffer] = set()
+        self.flat_copied: frozenset[str] = frozenset()
         self.lists: set[ast.AST] = set()  # those that go straight to NumPy, where a tuple means the same
         self.notes: dict[Hashable, Any] = {}  # what macros keep from one call to the next
         self.numbers = itertools.count()

@@ -108,16 +108,22 @@ def result_type(call: Call, target: Machine, options: Options, history: History)
 def _translate(
     action: Callable[[Builder], _T], call: Call, target: Machine, options: Options, history: History
 ) -> tuple[_T, Captures]:
-    """Runs an action on a new builder, and again whenever it finds that more extents must be constants."""
-    captures = Captures(history)
+    """Runs an action on a new builder, and again whenever it finds that more extents must be constants.
+
+    It also runs again if it took a view for a slice of `.flat`, and that memory proves to be written.
+    """
+    captures, copied = Captures(history), frozenset[str]()
     while True:
         captures = Captures(history, captures.constant_extents)
         b = _builder(target, options, captures, call.adopt)
+        b.flat_copied = copied
         with contextlib.suppress(Restart):
             with _diagnostics(b):
                 result = action(b)
-            captures.seal()
-            return result, captures
+            copied |= {buffer.name for buffer in b.flat_sliced if buffer.written}
+            if copied == b.flat_copied:
+                captures.seal()
+                return result, captures
 
 
 def _builder(target: Machine, options: Options, captures: Captures, adopt: Callable[[Any], Any]) -> Builder:

@@ -89,6 +89,7 @@ class ArrayView:
     strides: tuple[AbstractValue, ...]  # in bytes
     alignment: int  # of every element's address
     buffers: frozenset[Buffer]  # the memory that it may point into
+    is_flat: bool = False  # It is `a.flat`, whose slices are copies.
 
 
 class Storage:

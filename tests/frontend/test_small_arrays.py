@@ -173,6 +173,13 @@ v[ids, 1] = x[ids - 1]
 p[p > 3] = -1
 v[:2, :2] = x[np.array([[0, 1], [2, 0]])]""",
     "flat": "a = np.eye(3)\na.flat[1] = 2\ncopy = a.flat[:3]\ncopy += 1\na.flat[4:] += 1\nv[:3] = a",
+    "flat in memory": """
+before, own = p.flat[1:4], v.flat[:3]
+p.flat[2:] += 1
+own *= 2
+p.flat[:3] = p.flat[1:4]
+v[1], v[2] = before, own""",
+    "flat that is only read": "v[0, 0] = sum(p.flat[n : 3 * n])",
     "totals that start as numbers": """
 def add_up(count):
     total = 0
@@ -204,6 +211,7 @@ def test_programs(device, name):
         ("p[0] = np.outer(x[:9], x[:9])[0, 0]", "up to 64 elements"),
         ("p[0] = np.zeros(n).sum()", "shape at compile time(.*\n)*hint: .*fc.Const"),
         ("p[0] = x[:n].sum()", "shape at compile time"),
+        ("a = p.flat[:n]\np[0, 0] = a[1]", r"slice of `.flat` is a copy(.*\n)*hint: .*ravel"),
         ("p[0] += np.zeros(2)", r"cannot broadcast the shapes \(3,\) and \(2,\)"),
         ("p[0] += p", r"cannot broadcast an array of shape \(4, 3\) to \(3,\)"),
         ("a = np.arange(3)\na += 0.5", "cannot put a result of float64 into an array of int64"),

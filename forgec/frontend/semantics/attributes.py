@@ -278,7 +278,9 @@ _OF_VIEWS = _OF_ARRAYS | {
     "real": lambda b, array: _halves(b, array, 0) if _is_complex(array) else array,
     "imag": lambda b, array: _halves(b, array, 1),
     "ravel": lambda b, array: BoundFunction(Static(_reshape), [array, Static(-1)]),
-    "flat": lambda b, array: array if len(array.shape) == 1 else arrays.reshape(b, array, (Static(-1),)),
+    "flat": lambda b, array: dataclasses.replace(
+        array if len(array.shape) == 1 else arrays.reshape(b, array, (Static(-1),)), is_flat=True
+    ),
     "view": _method(_view),
 }
 

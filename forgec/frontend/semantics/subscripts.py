@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from typing import Any, NamedTuple
 
@@ -45,6 +46,12 @@ class Entry(NamedTuple):
     key: AbstractValue
 
 
+class FlatSlice(NamedTuple):
+    """`array.flat[start:stop]` in memory. Writing it changes the array, and reading it copies."""
+
+    view: ArrayView
+
+
 def subscript(b: Builder, value: AbstractValue, key: AbstractValue) -> AbstractValue:
     return fetch(b, locate_item(b, value, key))
 
@@ -56,7 +63,21 @@ def fetch(b: Builder, found: Place | AbstractValue) -> AbstractValue:
         return small_arrays.fetch(b, found)
     if isinstance(found, gathers.Gather):
         return gathers.read(b, found)
+    if isinstance(found, FlatSlice):
+        return _copy_if_written(b, found.view)
     return memory.load(b, found) if isinstance(found, Place) else found
+
+
+def _copy_if_written(b: Builder, view: ArrayView) -> AbstractValue:
+    """A view of any length serves as the copy, so long as the kernel never writes that memory."""
+    if not any(buffer.name in b.flat_copied for buffer in view.buffers):
+        b.flat_sliced |= view.buffers
+        return view
+    try:
+        return small_arrays.new(b, small_arrays.load(b, view), small_arrays.element_of(view))
+    except CompileError as error:
+        message = f"a slice of `.flat` is a copy, which must be a small array: {error.message}"
+        raise CompileError(message, "slice `.ravel()` instead, which gives a view") from None
 
 
 def locate_item(b: Builder, value: Place | AbstractValue, key: AbstractValue) -> Place | AbstractValue:
@@ -69,7 +90,10 @@ def locate_item(b: Builder, value: Place | AbstractValue, key: AbstractValue) ->
     if is_array(value) and (gather := gathers.locate(value, key)):
         return gather
     if isinstance(value, ArrayView):
-        return arrays.index(b, value, key)
+        found = arrays.index(b, value, key)
+        if isinstance(found, ArrayView) and found.is_flat:
+            return FlatSlice(dataclasses.replace(found, is_flat=False))
+        return found
     if isinstance(value, SmallArray):
         return small_arrays.index(b, value, key)
     if operators.defines(value, "__getitem__") or operators.defines(value, "__setitem__"):

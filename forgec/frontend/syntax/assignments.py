@@ -11,7 +11,7 @@ from forgec.frontend.semantics import arrays, gathers, memory, small_arrays, uni
 from forgec.frontend.semantics.conversions import convert
 from forgec.frontend.semantics.memory import Place
 from forgec.frontend.semantics.sequences import check_length, each, unpack
-from forgec.frontend.semantics.subscripts import Entry, fetch
+from forgec.frontend.semantics.subscripts import Entry, FlatSlice, fetch
 from forgec.frontend.syntax.annotations import evaluate_annotation
 from forgec.frontend.syntax.expressions import combine, locate
 from forgec.frontend.values import (
@@ -57,7 +57,7 @@ def _annotated(b: Builder, node: ast.AnnAssign) -> None:
 
 @translates(ast.AugAssign)
 def _augmented(b: Builder, node: ast.AugAssign) -> None:
-    found = locate(b, node.target)
+    found = _target(b, node.target)
     if is_sub_array(found) and isinstance(node.target, ast.Name) and not b.frame.source.in_library:
         raise CompileError(
             "this is a copy of a sub-array field, where NumPy would change the record",
@@ -68,6 +68,11 @@ def _augmented(b: Builder, node: ast.AugAssign) -> None:
         assign(b, node.target, value)
     elif not _is_view_itself(found, value):
         b.visit(node.target, lambda b, _: _store(b, found, value))
+
+
+def _target(b: Builder, node: ast.expr) -> Place | AbstractValue:
+    found = locate(b, node)
+    return found.view if isinstance(found, FlatSlice) else found
 
 
 def _is_view_itself(found: Place | AbstractValue, value: AbstractValue) -> bool:
@@ -86,7 +91,7 @@ def assign(b: Builder, target: ast.expr, value: AbstractValue) -> None:
         for inner, item in zip(target.elts, items, strict=True):
             assign(b, inner.value if isinstance(inner, ast.Starred) else inner, item)
     else:
-        b.visit(target, lambda b, _: _store(b, locate(b, target), value))
+        b.visit(target, lambda b, _: _store(b, _target(b, target), value))
 
 
 def _distribute(b: Builder, targets: list[ast.expr], value: AbstractValue) -> list[AbstractValue]:
