@@ -8,11 +8,14 @@ import numpy as np
 
 from forgec.intrinsics import (
     atomic_add,
+    atomic_cas,
+    atomic_load,
     block_dim,
     block_idx,
     dynamic_shared,
     global_idx,
     is_constant,
+    shared_array,
     thread_idx,
     typeof,
 )
@@ -24,6 +27,7 @@ from forgec.stdlib.searching.kernel import Bisection
 from forgec.types.composites import Const
 
 LOADS = 2
+_CACHED = 1024
 
 
 class Rows(NamedTuple):
@@ -44,13 +48,8 @@ def count_bins(rows: Rows, counts: DeviceArray, width: Const[int], copies: Const
     do not fit in shared memory, and the block uses global atomics.
     """
     (row, part), bins, thread = divmod(block_idx(), rows.blocks), counts.shape[1], thread_idx()
-
-    def count_globally(at: int) -> None:
-        if at < bins:
-            atomic_add(counts, (row, at), 1)
-
     if not copies:
-        return _visit(rows, row, part, width, count_globally)
+        return _count_globally(rows, row, part, width, counts[row])
     # A spare bin takes what is out of range, which saves a branch.
     own, is_alone = dynamic_shared(np.uint32, (bins + 1, copies)), is_constant(block_dim())
 
@@ -68,6 +67,33 @@ def count_bins(rows: Rows, counts: DeviceArray, width: Const[int], copies: Const
     for at in range(thread, bins, block_dim()):
         if total := sum(own[at, (copy + thread) % copies] for copy in range(copies)):
             atomic_add(counts, (row, at), total)
+
+
+def _count_globally(rows: Rows, row: int, part: int, width: int, counts: DeviceArray) -> None:
+    """Atomics on one address take turns, so a block keeps the first bins that it meets in a small cache.
+
+    Those are likely to include the common ones. An entry's tag is 0 until a bin claims it.
+    """
+    tags, cached = shared_array(_CACHED, np.uint32), shared_array(_CACHED, np.uint32)
+
+    def count(at: int) -> None:
+        if at >= len(counts):
+            return
+        entry, tag = at % _CACHED, np.uint32(at // _CACHED + 1)
+        held = atomic_load(tags, entry, order="relaxed", scope="block")
+        if (held or atomic_cas(tags, entry, 0, tag, scope="block") or tag) == tag:
+            atomic_add(cached, entry, 1, scope="block")
+        else:
+            atomic_add(counts, at, 1)
+
+    for entry in range(thread_idx(), _CACHED, block_dim()):
+        tags[entry] = cached[entry] = 0
+    block.sync()
+    _visit(rows, row, part, width, count)
+    block.sync()
+    for entry in range(thread_idx(), _CACHED, block_dim()):
+        if cached[entry]:
+            atomic_add(counts, int(tags[entry] - 1) * _CACHED + entry, cached[entry])
 
 
 def _visit(rows: Rows, row: int, part: int, width: int, count: Any) -> None:
