@@ -24,13 +24,13 @@ _LARGE = 10**8
 def cases() -> Iterator[Case]:
     yield Case("top 50 of each of 256 x 128256", partial(_top, 50, 256, 128256), 8, 3)
     yield Case("top 1,000 of 10^8", partial(_top, 1000, _LARGE), 8, 3)
-    # Uniform floats share their leading bits, so selection reads them once more.
     for draw in ("randn", "rand"):
         yield Case(f"median of 10^8, {draw}", partial(_median, draw, _LARGE), 8, 3)
-    # Integers in a narrow range are counted, and the others are sorted.
     for dtype, spacing in (("int64", 1), ("int32", 2000), ("int64", 10**12), ("float32", 0.5)):
         name = f"unique of 10^8 {dtype}, 10^6 values {spacing:g} apart"
         yield Case(name, partial(_unique, dtype, spacing, _LARGE), 2, 1.2)
+    # No hash set holds so many, so this one shows the sort.
+    yield Case("unique of 10^8 float32, randn", partial(_unique_of, partial(_random, "randn", _LARGE)))
     for rows, columns in ((_LARGE, ()), (10**5, (1024,))):
         yield Case(f"add.at, {(rows, *columns)} into 50,000 rows", partial(_add_at, rows, columns))
 
@@ -76,8 +76,11 @@ def _median(draw: str, n: int) -> Timing:
 
 
 def _unique(dtype: str, spacing: float, n: int) -> Timing:
-    x = (_random("randint", n // 100, (n,)) * spacing).to(getattr(gpu_torch(), dtype))
-    return _beside(stdlib.unique, lambda x: x.unique(), lambda cupy, x: cupy.unique(x), x)
+    return _unique_of(lambda: (_random("randint", n // 100, (n,)) * spacing).to(getattr(gpu_torch(), dtype)))
+
+
+def _unique_of(make: Call) -> Timing:
+    return _beside(stdlib.unique, lambda x: x.unique(), lambda cupy, x: cupy.unique(x), make())
 
 
 def _add_at(rows: int, columns: tuple[int, ...]) -> Timing:

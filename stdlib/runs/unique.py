@@ -1,4 +1,7 @@
-"""`unique`: the first of each run in a sorted copy, or for integers in a narrow range, the filled bins."""
+"""`unique`: the first of each run in a sorted copy.
+
+A long array of numbers goes into a hash set first, so that only its distinct ones are sorted.
+"""
 
 from __future__ import annotations
 
@@ -10,30 +13,35 @@ import numpy as np
 
 from forgec.intrinsics import global_idx
 from forgec.runtime import layout
+from forgec.runtime.integers import minimum
 from forgec.runtime.kernel import kernel
 from forgec.runtime.views import View
 from forgec.stdlib.counting import plan_counts
-from forgec.stdlib.elementwise import plan_fill, plan_map, trim
+from forgec.stdlib.elementwise import head, plan_fill, plan_map, trim
 from forgec.stdlib.planning import arguments
 from forgec.stdlib.planning.hints import DeviceArray, Function
-from forgec.stdlib.planning.operands import Input, Output, Uniform, alone, together
+from forgec.stdlib.planning.operands import Input, Output, alone, together
 from forgec.stdlib.planning.operators import members_of
-from forgec.stdlib.planning.placement import Counting, ceil_divide
+from forgec.stdlib.planning.placement import Counting, IndexSpace, ceil_divide, floor_power_of_two
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
-from forgec.stdlib.reduction.planning import reduce
+from forgec.stdlib.runs.hashing import HashSet, add_all
 from forgec.stdlib.runs.heads import plan_heads, plan_labels
 from forgec.stdlib.selection.kernel import Selector
 from forgec.stdlib.selection.planning import plan_selection
 from forgec.stdlib.sorting.columns import Order
-from forgec.stdlib.sorting.planning import as_rows, plan_sort, sortable
+from forgec.stdlib.sorting.planning import as_rows, flattened, plan_sort, sortable
 from forgec.types.composites import Const
+from forgec.types.scalars import Scalar
 
 _INT64 = np.dtype(np.int64)
-# Finding the range means another wait, which pays from this many times the longest row that one block sorts.
-_LEAST_NETWORKS = 256
-# Counting beats sorting if there are at least this many elements for each bin.
-_LEAST_PER_BIN = 4
+# Hashing means another wait, which pays from this many times the longest row that one block sorts.
+_LEAST_NETWORKS = 512
+# A set has a slot for so many elements, so that little is lost when it proves too small.
+_PER_SLOT = 8
+# A larger set than this would not stay in a GPU's cache.
+_MOST_SLOTS = 2**22
+_WIDTH = 4  # numbers that a thread hashes at once
 
 
 @Primitive
@@ -51,28 +59,35 @@ def unique(
 
     With `key`, elements whose keys are equal count as one, and the first stands for them.
     """
+    wanted = _Wanted(bool(return_index), bool(return_inverse), bool(return_counts), bool(equal_nan))
+    if key is None and isinstance(x, View) and not return_index and _suits_hashing(plan, x):
+        return _by_hashing(plan, x, wanted)
+    return _by_sorting.planner(plan, x, key, wanted)
+
+
+class _Wanted(NamedTuple):
+    first_index: bool
+    inverse: bool
+    counts: bool
+    equal_nan: bool
+
+
+@Primitive
+def _by_sorting(plan: Plan, x: object, key: Function | None, wanted: _Wanted) -> Any:
     sources, order, words = sortable(plan, x, key, False)
     shape, count = sources[0].shape, plan.temporary((), _INT64)
-    is_plain = key is None and type(x) is not tuple and not return_index
-    span = _narrow_range(plan, sources[0]) if is_plain else None
-    room = (math.prod(shape) if span is None else len(span),)
+    room = (math.prod(shape),)
     values = [plan.result(room, source.dtype) for source in sources]
     index, inverse, counts = (
         plan.result(extents, _INT64) if is_wanted else None
-        for extents, is_wanted in ((room, return_index), (shape, return_inverse), (room, return_counts))
+        for extents, is_wanted in zip((room, shape, room), wanted, strict=False)
     )
     results = tuple(values) if type(x) is tuple else values[0], index, inverse, counts
     if 0 in shape:
         return _assembled(*results)
-    if span is None:
-        differs = _Differs(order.key, bool(equal_nan))
-        _by_sorting(plan, sources, order, words, differs, values, index, inverse, counts, count)
-    else:
-        _by_counting(plan, sources[0], span, values[0], inverse, counts, count)
-    wanted = tuple(each for each in results if each is not None)
-    return plan.finish(
-        functools.partial(_trimmed, 1 + bool(return_index) if return_inverse else None), wanted, count
-    )
+    differs = _Differs(order.key, wanted.equal_nan)
+    _plan_runs(plan, sources, order, words, differs, values, index, inverse, counts, count)
+    return plan.finish(_trimmed, results, count)
 
 
 def _assembled(*results: Any) -> Any:
@@ -80,9 +95,9 @@ def _assembled(*results: Any) -> Any:
     return wanted if len(wanted) > 1 else wanted[0]
 
 
-def _trimmed(inverse: int | None, results: Any, length: int) -> Any:
-    """`inverse` is the place of the one result that keeps its length."""
-    return _assembled(*(x if at == inverse else trim(x, length) for at, x in enumerate(results)))
+def _trimmed(results: Any, length: int) -> Any:
+    values, index, counts = (x if x is None else trim(x, length) for x in (*results[:2], results[3]))
+    return _assembled(values, index, results[2], counts)
 
 
 class _Differs(NamedTuple):
@@ -99,7 +114,7 @@ def _differ(a: Any, b: Any, equal_nan: bool) -> bool:
     return bool(a != b) and not (equal_nan and a != a and b != b)
 
 
-def _by_sorting(
+def _plan_runs(
     plan: Plan,
     sources: list[View],
     order: Order,
@@ -152,41 +167,107 @@ def restore_order(labels: DeviceArray, origins: DeviceArray, inverse: DeviceArra
         inverse[origins[global_idx()]] = labels[global_idx()]
 
 
-def _narrow_range(plan: Plan, x: View) -> range | None:
-    """From the least to the greatest of many integers, if there are few between those. It waits for them."""
-    size, is_integer = math.prod(x.shape), x.dtype.kind in "iu" and x.dtype != np.uint64
-    least = _LEAST_NETWORKS * plan.table.sort.network_length
-    if not is_integer or plan.queue is None or not least <= size < 2**32:
-        return None
-    ends = tuple(plan.temporary((), x.dtype) for _ in range(2))
-    reduce.planner(plan, (x, x), _widest, out=ends)
-    low, high = map(plan.read, ends)
-    return range(low, high + 1) if (high + 1 - low) * _LEAST_PER_BIN <= size else None
+def _suits_hashing(plan: Plan, x: View) -> bool:
+    """Only CUDA and the CPU are sure to compare and swap 64 bits."""
+    element = x.array_type.element
+    if not isinstance(element, Scalar) or element.kind == "c" or plan.target.family not in ("cuda", "cpu"):
+        return False
+    return math.prod(x.shape) >= _LEAST_NETWORKS * plan.table.sort.network_length
 
 
-def _widest(a: Any, b: Any) -> Any:
-    return min(a[0], b[0]), max(a[1], b[1])
+def _by_hashing(plan: Plan, x: View, wanted: _Wanted) -> Any:
+    """Lists the set's members. If it gave up it lists none, and `_finish_hashing` sorts after all."""
+    size, sizes, itemsize = math.prod(x.shape), plan.table.counting, x.dtype.itemsize
+    # Narrow types have few values.
+    room = minimum(floor_power_of_two(size // _PER_SLOT), min(_MOST_SLOTS, 4 * 256**itemsize))
+    slots = plan.temporary((room + 1,), np.dtype(f"u{max(itemsize, 4)}"))
+    failed, count = plan.temporary((), np.dtype(np.uint32)), plan.temporary((), _INT64)
+    space = IndexSpace((size,), Input((flattened(plan, as_rows(x, None), (size,)),), alone))
+    plan_fill(plan, slots, 0)
+    plan_fill(plan, failed, 0)
+    plan.launch(
+        add_all,
+        plan.sm_count * sizes.blocks_per_sm,
+        sizes.threads,
+        *(*space.place(space.axes, (_WIDTH,)), size, HashSet(slots), failed, _WIDTH, wanted.equal_nan),
+        max_threads=sizes.threads,
+        min_blocks=sizes.blocks_per_sm,
+    )
+    members = plan.temporary(slots.shape, x.dtype)
+    bits = Output(
+        (members.window(slots.shape, members.strides, dtype=np.dtype(f"u{itemsize}")),), alone, False
+    )
+    listed = Input((slots, Counting(0, slots.shape, (1,)), slots, failed), _member)
+    plan_selection(plan, listed, Selector(2, _is_member, 2), bits, count, slots.shape)
+    return plan.finish(functools.partial(_finish_hashing, wanted), (x, slots, members), count)
 
 
-def _by_counting(
-    plan: Plan, x: View, span: range, values: View, inverse: View | None, counts: View | None, count: View
-) -> None:
-    bins = plan.temporary((len(span),), np.dtype(np.uint32))
-    plan_fill(plan, bins, 0)
-    plan_counts(plan, Input((x, Uniform(span.start)), _bin), x.shape, 0, layout.expand(bins, [0]))
-    numbers = Counting(span.start, bins.shape, (1,))
-    _plan_kept(plan, [(numbers, values), *([] if counts is None else [(bins, counts)])], bins, count)
-    if inverse is not None:
-        lookup = Input((x, Uniform(span.start)), _Label(plan_labels(plan, bins)))
-        plan_map(plan, lookup, Output((inverse,), alone, False), x.shape)
+def _member(word: Any, slot: Any) -> Any:
+    return word * (slot > 0)
 
 
-def _bin(value: Any, low: int) -> tuple[int]:
-    return (int(value) - low,)
+def _is_member(word: Any, failed: Any) -> bool:
+    return bool(word != 0 and not failed)
+
+
+def _finish_hashing(wanted: _Wanted, arrays: Any, count: int) -> Any:
+    x, slots, members = arrays
+    return _from_set(x, slots, head(members, count), wanted) if count else _by_sorting(x, None, wanted)
+
+
+@Primitive
+def _from_set(plan: Plan, x: View, slots: View, members: View, wanted: _Wanted) -> Any:
+    """Sorts the members, which also merges the two zeros and the NaNs, and then looks up each element."""
+    _, order, words = sortable(plan, members, None, False)
+    values, count = plan.result(members.shape, x.dtype), plan.temporary((), _INT64)
+    inverse = plan.result(x.shape, _INT64) if wanted.inverse else None
+    counts = plan.result(members.shape, _INT64) if wanted.counts else None
+    ranks = plan.temporary(members.shape, _INT64) if wanted.inverse or wanted.counts else None
+    _plan_runs(plan, [members], order, words, _Differs(order.key, True), [values], None, ranks, None, count)
+    if ranks is not None:
+        label, threads = (
+            _Label(HashSet(slots), plan.temporary(slots.shape, np.dtype(np.uint32))),
+            plan.table.map.threads,
+        )
+        plan.launch(
+            label_slots,
+            ceil_divide(ranks.shape[0], threads),
+            threads,
+            members,
+            ranks,
+            label,
+            max_threads=threads,
+        )
+        labels = Input((x,), label)
+        if inverse is not None:
+            plan_map(plan, labels, Output((inverse,), alone, False), x.shape)
+            labels = Input((inverse,), alone)
+        if counts is not None:
+            plan_fill(plan, counts, 0)
+            plan_counts(
+                plan, Input(labels.sources, _AsBin(labels.make)), x.shape, 0, layout.expand(counts, [0])
+            )
+    return plan.finish(_trimmed, (values, None, inverse, counts), count)
 
 
 class _Label(NamedTuple):
-    of_bins: Any
+    """From a number in a set to its place in the result."""
 
-    def __call__(self, value: Any, low: int) -> Any:
-        return self.of_bins[np.uint64(int(value) - low)]
+    members: HashSet
+    of_slots: Any
+
+    def __call__(self, number: Any) -> Any:
+        return self.of_slots[self.members.find(number)]
+
+
+class _AsBin(NamedTuple):
+    label: Any
+
+    def __call__(self, element: Any) -> Any:
+        return (self.label(element),)
+
+
+@kernel
+def label_slots(members: DeviceArray, ranks: DeviceArray, label: _Label) -> None:
+    if global_idx() < len(members):
+        label.of_slots[label.members.find(members[global_idx()])] = ranks[global_idx()]

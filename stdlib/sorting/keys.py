@@ -29,6 +29,15 @@ def ordered_words(key: Any, descending: bool) -> Any:
     return (~unsigned(0) if key != key else word,)
 
 
+def number_of(word: Any, type_: Any, descending: bool) -> Any:
+    """The integer or float whose one ordered word this is. Words beyond the infinities give NaN."""
+    kind, unsigned, top = _layout(type_)
+    word = ~unsigned(word) if descending else unsigned(word)
+    if kind == "f" and word < top:
+        word = top - max(word, 1)
+    return bitcast(word if kind == "u" else word ^ top, type_)
+
+
 @compile_time
 def _layout(type_: Any) -> Any:
     unsigned = sized("u", type_.size).cls

@@ -1,35 +1,48 @@
-"""Plans `top_k`: radix selection, and then a sort of what it chose."""
+"""Plans `top_k`: a selection, and then a sort of what it chose."""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forgec.runtime import layout
 from forgec.runtime.integers import maximum, minimum
-from forgec.runtime.views import Shape, View
-from forgec.stdlib.elementwise import plan_fill, plan_map
+from forgec.runtime.views import View
+from forgec.stdlib.elementwise import plan_map
 from forgec.stdlib.planning import arguments
 from forgec.stdlib.planning.hints import Function
 from forgec.stdlib.planning.operands import Input, Output, alone, together
 from forgec.stdlib.planning.placement import ceil_divide, run_length
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
-from forgec.stdlib.sorting import selecting
 from forgec.stdlib.sorting.columns import Order
 from forgec.stdlib.sorting.planning import as_columns, as_rows, flattened, plan_sort, sortable
-from forgec.stdlib.sorting.selecting import BINS, BITS, Progress, Selection
+from forgec.stdlib.sorting.selecting import COUNTS, Selection
+from forgec.stdlib.sorting.selection_kernels import (
+    Progress,
+    count_items,
+    gather_items,
+    guess_windows,
+    select_in_block,
+)
+from forgec.stdlib.sorting.windows import BITS
 
 _WORD, _INDEX = np.dtype(np.uint32), np.dtype(np.int64)
 # Selection hands out its slots with one atomic counter, so a larger share of a row than this is sorted.
 _SMALL_SHARE = 32
 # A block's buffer holds this share of its part of the row.
-_BUFFERED_SHARE = 16
-# A row gets several blocks, and so many launches, only for parts of this many times what one block can sort.
-_LEAST_NETWORKS = 8
+_BUFFERED_SHARE = 4
+# In multiples of what one block can sort: the shortest row that is worth many launches, and its least part.
+_SHARED_NETWORKS, _LEAST_NETWORKS = 128, 8
+# A block puts up to this many items in order itself, by comparing each with all the others.
+_MOST_RANKED = 256
+_LEAST_SAMPLE, _MOST_SAMPLE = 1024, 8192
+_LEAST_STRIDE, _USUAL_STRIDE = 4, 128
+_LOADS = 4
 
 
 @Primitive
@@ -86,43 +99,50 @@ class _ThenByPosition(NamedTuple):
 def _select(
     plan: Plan, columns: list[View], targets: list[View], order: Order, words: list[int], skip: int
 ) -> None:
-    shape, sizes = columns[-1].shape, plan.table.counting
+    shape, threads = columns[-1].shape, plan.table.counting.threads
     rows, length, k = math.prod(shape[:-1]), shape[-1], targets[0].shape[-1]
-    columns = [flattened(plan, column, shape) for column in columns]
-    chosen = [plan.temporary((rows, k), target.dtype) for target in targets]
-    parts = length // (_LEAST_NETWORKS * plan.table.sort.network_length)
-    blocks = maximum(minimum(plan.sm_count * sizes.blocks_per_sm // rows, parts), 1)
-    widths = [min(8 * size, 32) for size in words for _ in range(ceil_divide(size, 4))]
-    steps = _digits([*widths, (length - 1).bit_length()])
-    room = ceil_divide(length, blocks * _BUFFERED_SHARE)
+    columns, blocks = [flattened(plan, column, shape) for column in columns], _blocks(plan, rows, length)
+    key_bits = tuple(min(8 * size, 32) for size in words for _ in range(ceil_divide(size, 4)))
+    room = min(_MOST_RANKED, math.prod(COUNTS) // (len(key_bits) + 1))
+    is_ranked = blocks == 1 and k <= room
+    chosen = targets if is_ranked else [plan.temporary(each.shape, each.dtype) for each in targets]
+    buffers = (rows * blocks, len(key_bits) + 1, ceil_divide(length, blocks * _BUFFERED_SHARE))
     selection = Selection(
-        *(as_columns(columns, ()), tuple(chosen), order, skip, k, *steps, blocks),
-        buffers=plan.temporary((rows * blocks, len(widths) + 1, room), _WORD),
-        item_words=len(widths) + 1,
+        *(as_columns(columns, ()), as_columns(chosen, chosen), order, skip or None, k),
+        *(_stride(length), blocks, plan.temporary(buffers, _WORD), key_bits),
         width=min(run_length(columns[:-1]), 4),
+        loads=max(_LOADS // order.columns, 1),
     )
-    options: dict[str, Any] = {"max_threads": sizes.threads, "min_blocks": sizes.blocks_per_sm}
+    launch = functools.partial(plan.launch, max_threads=threads, min_blocks=plan.table.counting.blocks_per_sm)
     if blocks == 1:
-        plan.launch(selecting.select_in_block, rows, sizes.threads, selection, **options)
+        launch(select_in_block, rows, threads, selection, room if is_ranked else 0)
     else:
+        # The most that any data can need, after a guess that misses. The spare ones return at once.
+        steps = 1 + sum(ceil_divide(bits, BITS) for bits in (*key_bits, (length - 1).bit_length()))
         progress = Progress(
-            plan.temporary((rows, 2, 2 * selection.item_words + 2), _WORD),
+            plan.temporary((rows, steps, 2, 2 * len(key_bits) + 4), _WORD),
+            plan.temporary((rows, steps, *COUNTS), _WORD),
             plan.temporary((rows * blocks,), _INDEX),
-            plan.temporary((rows, 2, BINS), _WORD),
             plan.temporary((rows,), _WORD),
         )
-        plan_fill(plan, progress.counts, 0)
-        for step in range(len(selection.words)):
-            plan.launch(
-                selecting.count_digits, rows * blocks, sizes.threads, selection, progress, step, **options
-            )
-            plan.launch(selecting.narrow_windows, rows, sizes.threads, selection, progress, step, **options)
-        plan.launch(selecting.gather_windows, rows * blocks, sizes.threads, selection, progress, **options)
-    chosen = [cast(View, layout.reshape(each, targets[0].shape)) for each in chosen]
-    plan_sort(plan, chosen, targets, Order(_ThenByPosition(order), len(chosen), False), [*words, 4])
+        launch(guess_windows, rows, threads, selection._replace(blocks=1), progress, incidental=True)
+        for step in range(steps):
+            launch(count_items, rows * blocks, threads, selection, progress, step)
+        launch(gather_items, rows * blocks, threads, selection, progress)
+    if not is_ranked:
+        plan_sort(plan, chosen, targets, Order(_ThenByPosition(order), len(chosen), False), [*words, 4])
 
 
-def _digits(widths: list[int]) -> tuple[Shape, Shape]:
-    """For words of so many bits, each digit's word and each digit's shift, from the most significant."""
-    places = [(at, n) for at, bits in enumerate(widths) for n in range(ceil_divide(bits, BITS))]
-    return tuple(at for at, _ in places), tuple(maximum(widths[at] - (n + 1) * BITS, 0) for at, n in places)
+def _blocks(plan: Plan, rows: int, length: int) -> int:
+    """How many share a row."""
+    networks = length // plan.table.sort.network_length
+    if networks < _SHARED_NETWORKS:
+        return 1
+    wave = plan.sm_count * plan.table.counting.blocks_per_sm
+    return maximum(minimum(wave // rows, networks // _LEAST_NETWORKS), 1)
+
+
+def _stride(length: int) -> int:
+    """Each sampled element costs a whole sector, but a larger sample leaves fewer candidates."""
+    usual = minimum(_USUAL_STRIDE, length // _LEAST_SAMPLE)
+    return maximum(usual, length // _MOST_SAMPLE, _LEAST_STRIDE)

@@ -9,6 +9,9 @@ from forgec import stdlib
 from forgec.backends.cpu.device import CpuDevice
 from forgec.backends.cpu.target import CpuTarget
 from forgec.stdlib.planning import tables
+from forgec.stdlib.runs import unique as distinct
+from forgec.stdlib.sorting import selecting
+from forgec.stdlib.sorting import top_k as planning
 
 RNG = np.random.default_rng(23)
 
@@ -26,12 +29,39 @@ def kinds_of_row(n):
     return normal, np.sort(normal), normal.round(), 0 * normal + 1, 1 + normal / 1e5, special
 
 
-def test_it_is_the_start_of_the_stable_argsort(sizes):
-    """With the tiny sizes, the row has several blocks."""
+@pytest.fixture
+def shared_rows(monkeypatch):
+    """With the tiny sizes, a row of a few thousand has several blocks."""
+    monkeypatch.setattr(planning, "_SHARED_NETWORKS", 16)
+
+
+@fc.kernel
+def find_sample(positions, stride):
+    positions[fc.global_idx()] = selecting._sampled(fc.global_idx(), stride)
+
+
+def test_it_is_the_start_of_the_stable_argsort(sizes, shared_rows):
     n = 5003
     for x in kinds_of_row(n):
-        for k, skip in [(1, 0), (20, 0), (2, n // 2), (7, n - 7)]:
+        for k, skip in [(1, 1), (20, 3), (2, n // 2), (7, n - 7)]:
             compare(x, k, skip=skip)
+
+
+def test_a_misleading_sample_changes_nothing(sizes, shared_rows):
+    """The guess misses, or holds so much that the buffers overflow."""
+    n = 5003
+    positions = fc.empty(n // planning._stride(n), int)
+    find_sample[len(positions), 1](positions, planning._stride(n))
+    for shift in (-100, 100):
+        x = RNG.normal(size=n).astype(np.float32)
+        x[positions.numpy()] += shift
+        for skip in (1, n // 2):
+            compare(x, 30, skip=skip)
+
+
+@pytest.mark.full
+def test_more_than_a_block_puts_in_order_itself(device):
+    compare(RNG.normal(size=(2, 9600)).round(2), 300)
 
 
 @pytest.mark.full
@@ -42,13 +72,13 @@ def test_short_rows_and_long_results_are_sorted(device):
 
 @pytest.mark.full
 def test_wide_and_narrow_keys_with_any_strides(device):
-    compare(RNG.integers(-(2**40), 2**40, (900, 3))[::-1], 9, 0, largest=False)
-    compare(RNG.normal(size=(40, 50)).astype(np.float16).T, 5, None)
+    compare(RNG.integers(-(2**40), 2**40, (4900, 3))[::-1], 9, 0, largest=False)
+    compare(RNG.normal(size=(90, 50)).astype(np.float16).T, 5, None)
 
 
 @pytest.mark.full
 def test_structs_and_keys(device):
-    x = matrices(2000)
+    x = matrices(4200)
     indices = np.lexsort((x["b"], x["a"] % 4))[:6]
     same(stdlib.top_k(fc.to_device(x), 6, key=lambda m: (m.a % 4, m.b), largest=False), (x[indices], indices))
 
@@ -91,12 +121,28 @@ def test_unique(device):
 
 
 @pytest.mark.full
-def test_unique_of_long_arrays_by_sorting_and_by_counting(device):
-    x = RNG.integers(-300, 300, (500, 70), np.int16) * np.int16(3)
-    with tables.use(TINY), fc.checked():
-        options = {"return_inverse": True, "return_counts": True}
-        same(stdlib.unique(like(x), **options), np.unique(x, **options))
-        same(stdlib.unique(like(x[:9].T)), np.unique(x[:9]))
+def test_unique_of_long_arrays_by_hashing(device, monkeypatch):
+    monkeypatch.setattr(distinct, "_LEAST_NETWORKS", 8)
+    few = RNG.choice(np.float32([0, -0.0, np.nan, -np.nan, *RNG.normal(size=40)]), (61, 43))
+    options = {"return_inverse": True, "return_counts": True}
+    with tables.use(TINY):
+        # The second has too many values for the set, and NaNs that all differ do not fit one either.
+        for x in (few, RNG.random(few.shape, np.float32)):
+            same(stdlib.unique(like(x), **options), np.unique(x, **options))
+        same(stdlib.unique(like(few), equal_nan=False), np.unique(few, equal_nan=False))
+        x = RNG.integers(-30, 30, 2001) << 40
+        with fc.checked():
+            same(stdlib.unique(like(x)), np.unique(x))
+
+
+@pytest.mark.full
+def test_launchers_serve_unique_by_hashing(device, warm):
+    x = RNG.integers(-100, 100, 2**21 + 3, np.int8)
+    moved = fc.to_device(x)
+    general = warm(lambda: stdlib.unique(moved, return_counts=True))
+    result = stdlib.unique(moved, return_counts=True)
+    assert not general
+    same(result, np.unique(x, return_counts=True))
 
 
 @pytest.mark.full
@@ -124,7 +170,7 @@ def test_segments_must_cover_the_array(device):
 
 
 @pytest.mark.full
-def test_no_block_waits_for_another():
+def test_no_block_waits_for_another(shared_rows):
     target = CpuTarget(16)
     target.forward_progress = False
     x = RNG.integers(0, 200, 2500, np.uint8)
