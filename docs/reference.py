@@ -14,6 +14,8 @@ MODULES = (
     forgec.stdlib.tile,
     forgec.stdlib.random,
 )
+# Users never call these classes.
+MADE_BY_FORGEC = "Array Autotuned Benchmark CompileError Compiled Const Device Kernel Layout".split()
 MARKER = "<!-- reference -->"
 
 
@@ -57,6 +59,8 @@ def _description(name, value):
 
 
 def _signature(name, value):
+    if name in MADE_BY_FORGEC:
+        return ""
     try:
         parameters = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):
@@ -67,4 +71,4 @@ def _signature(name, value):
         r"<class '(?:numpy\.)?(\w+)'>", r"\1", re.sub(r"<built-in function (\w+)>", r"operator.\1", text)
     )
     text = re.sub(r"<[^<>]* at 0x\w+>", "...", text)
-    return "" if name == "Const" else f"```python\n{name}{text}\n```\n\n"
+    return f"```python\n{name}{text}\n```\n\n"

@@ -122,7 +122,11 @@ def abstract(declaration: _F) -> _F:
 
     @functools.wraps(declaration)
     def refuse(*args: Any, **kwargs: Any) -> Any:
-        raise RuntimeError(f"{declaration.__name__} works only inside a kernel")
+        # The user may have called another intrinsic, which is built on this one.
+        name, frame = declaration.__name__, sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("forgec.intrinsics."):
+            name, frame = frame.f_code.co_name, frame.f_back
+        raise RuntimeError(f"{name} works only inside a kernel")
 
     bodies[refuse] = {}
     return refuse  # type: ignore[return-value]

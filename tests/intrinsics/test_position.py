@@ -48,5 +48,5 @@ def test_a_bad_axis_is_refused(axis):
 
 
 def test_an_intrinsic_says_that_it_needs_a_kernel():
-    with pytest.raises(RuntimeError, match="only inside a kernel"):
-        fc.thread_idx()
+    with pytest.raises(RuntimeError, match="^global_idx works only inside a kernel"):
+        fc.global_idx()
