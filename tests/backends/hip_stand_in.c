@@ -11,7 +11,7 @@ static __thread int current;
 static intptr_t streams;
 #define ON_THE_GPU if (current != 1) return INVALID_HANDLE
 
-int hipGetDeviceCount(int *count) { *count = 2; return SUCCESS; }
+int hipGetDeviceCount(int *count) { *count = getenv("STAND_IN_OLD_GPU_ONLY") ? 1 : 2; return SUCCESS; }
 int hipGetDevice(int *index) { *index = current; return SUCCESS; }
 int hipSetDevice(int index) { current = index; return SUCCESS; }
 

@@ -32,9 +32,9 @@ def on_hip(tmp_path_factory):
         ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", source, "-o", folder / "libamdhip64.so"], check=True
     )
 
-    def run(text):
+    def run(text, **more):
         (folder / "script.py").write_text(PRELUDE + textwrap.dedent(text))
-        variables = os.environ | {"LD_LIBRARY_PATH": str(folder), "FORGEC_DEVICE": "hip"}
+        variables = os.environ | {"LD_LIBRARY_PATH": str(folder), "FORGEC_DEVICE": "hip"} | more
         done = subprocess.run(
             [sys.executable, "-u", folder / "script.py"], env=variables, capture_output=True, text=True
         )
@@ -50,7 +50,27 @@ def test_it_finds_the_gpu_that_it_supports(on_hip):
         d = fc.default_device()
         print(d, d.model, d.target, d.sm_count, d.warp_size, put.occupancy(256, fc.zeros(1), 1.0))
         print(hip.hipGetDevice()[1])
-    """) == ["hip:0 Stand-in gfx942 304 64 8", "0"]
+    """) == ["hip:1 Stand-in gfx942 304 64 8", "0"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("os.environ['STAND_IN_OLD_GPU_ONLY'] = '1'", "forgec needs one of"),
+        ("sys.modules['hip'] = None", "hip-python is missing"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_an_error(on_hip, setting, reason):
+    script = f"""
+        import os, sys
+        {setting}
+        try:
+            fc.default_device()
+        except fc.DeviceError as error:
+            print(error)
+    """
+    (message,) = on_hip(script, FORGEC_DEVICE="", CUDA_VISIBLE_DEVICES="")
+    assert reason in message and "FORGEC_DEVICE=cpu" in message
 
 
 def test_launches_streams_and_graphs(on_hip):
@@ -79,7 +99,7 @@ def test_launches_streams_and_graphs(on_hip):
         "stream 1 waits for 3",
         "forgec_put[(7, 1, 1), (1, 1, 1), 1, 0]",
         "[3.5 0. ] 2.5 True",
-        "the grid is too large: hip:0 allows 4,294,967,295 threads an axis",
+        "the grid is too large: hip:1 allows 4,294,967,295 threads an axis",
     ]
 
 

@@ -6,13 +6,14 @@ import ctypes
 import operator
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from hip import hip
 
 from forgec.backends.basic import BasicDevice, BasicQueue
 from forgec.backends.device import Device, Dim3, Marker
 from forgec.backends.hip.architectures import TARGETS, find_target
+from forgec.backends.hip.discovery import NO_RUNTIME, require_gpus
 from forgec.compiler import abi
 from forgec.compiler.compiled import Compiled
 from forgec.compiler.target import Target
@@ -29,23 +30,25 @@ def _check(result: tuple[Any, ...], doing: str) -> Any:
     return values[0] if values else None
 
 
-def open_devices() -> list[Device]:
+def open_devices() -> list[Device | DeviceError]:
     try:
         result = hip.hipGetDeviceCount()
     except RuntimeError:
-        raise DeviceError("no HIP runtime is installed (libamdhip64.so was not found)") from None
-    count = 0 if result[0] == hip.hipError_t.hipErrorNoDevice else _check(result, "count the GPUs")
-    cards = [_check(hip.hipGetDeviceProperties(index), "inspect the GPU") for index in range(count)]
+        raise DeviceError(NO_RUNTIME) from None
+    require_gpus(int(result[0]))
+    try:
+        return [_open(index) for index in range(_check(result, "count the AMD GPUs"))]
+    except DeviceError as error:
+        return [error]
+
+
+def _open(index: int) -> Device | DeviceError:
+    card = _check(hip.hipGetDeviceProperties(index), "inspect the GPU")
     # A name goes on with features, as in gfx942:sramecc+:xnack-. Code that names none suits every setting.
-    names = [str(card.gcnArchName).partition(":")[0] for card in cards]
-    usable = [ordinal for ordinal in range(count) if find_target(names[ordinal])]
-    if not usable:
-        seen = f"only {', '.join(names)}, and forgec needs one of {TARGETS}" if names else "no GPU"
-        raise DeviceError(f"the HIP runtime sees {seen}")
-    return [
-        HipDevice(index, ordinal, cards[ordinal], cast(Target, find_target(names[ordinal])))
-        for index, ordinal in enumerate(usable)
-    ]
+    name = str(card.gcnArchName).partition(":")[0]
+    if (target := find_target(name)) is None:
+        return DeviceError(f"{card.name} is a {name}, and forgec needs one of {TARGETS}")
+    return HipDevice(index, card, target)
 
 
 class _Function(NamedTuple):
@@ -111,19 +114,18 @@ class HipQueue(BasicQueue):
 class HipDevice(BasicDevice):
     queue_type = HipQueue
 
-    def __init__(self, index: int, ordinal: int, card: Any, target: Target) -> None:
+    def __init__(self, index: int, card: Any, target: Target) -> None:
         super().__init__()
-        self.index, self._ordinal = index, ordinal  # HIP also counts the GPUs that forgec cannot use
-        self.name, self.model = f"hip:{index}", str(card.name)
+        self.index, self.name, self.model = index, f"hip:{index}", str(card.name)
         self.target, self.limits = target, target.limits
         self.sm_count, self.memory_bytes = card.multiProcessorCount, card.totalGlobalMem
 
     def attempt(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls HIP with this GPU as the thread's current one, and leaves the caller's as it was."""
         current = _check(hip.hipGetDevice(), "find the current GPU")
-        if current == self._ordinal:
+        if current == self.index:
             return function(*args)
-        _check(hip.hipSetDevice(self._ordinal), "switch to the GPU")
+        _check(hip.hipSetDevice(self.index), "switch to the GPU")
         try:
             return function(*args)
         finally:
