@@ -82,27 +82,20 @@ def target_for(gpu: Any) -> WgslTarget:
     return WgslTarget(lanes, features, threads, limits[_SHARED_BYTES])
 
 
-def dispatch(gpu: Any, pipeline: Any, group: Any, workgroups: tuple[int, ...]) -> None:
-    encoder = gpu.create_command_encoder()
-    commands = encoder.begin_compute_pass()
-    commands.set_pipeline(pipeline)
-    commands.set_bind_group(0, group)
-    commands.dispatch_workgroups(*workgroups)
-    commands.end()
-    gpu.queue.submit([encoder.finish()])
-
-
-def bind_group(gpu: Any, layout: Any, buffers: list[Any]) -> Any:
-    entries = [{"binding": at, "resource": {"buffer": buffer}} for at, buffer in enumerate(buffers)]
-    return gpu.create_bind_group(layout=layout, entries=entries)
-
-
 def _count_lanes(gpu: Any) -> int:
     with trying_to("count a subgroup's lanes"):
         stage = {"module": gpu.create_shader_module(code=_COUNT_LANES)}
         pipeline = gpu.create_compute_pipeline(layout="auto", compute=stage)
         lanes = gpu.create_buffer(size=4, usage="STORAGE|COPY_SRC")
-        dispatch(gpu, pipeline, bind_group(gpu, pipeline.get_bind_group_layout(0), [lanes]), (1,))
+        entries = [{"binding": 0, "resource": {"buffer": lanes}}]
+        group = gpu.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+        encoder = gpu.create_command_encoder()
+        commands = encoder.begin_compute_pass()
+        commands.set_pipeline(pipeline)
+        commands.set_bind_group(0, group)
+        commands.dispatch_workgroups(1)
+        commands.end()
+        gpu.queue.submit([encoder.finish()])
         return int.from_bytes(gpu.queue.read_buffer(lanes), "little")
 
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import time
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from forgec import forks
 from forgec.backends import mailbox
 from forgec.backends.basic import BasicDevice, BasicQueue
 from forgec.backends.device import Device, Dim3, Marker, made_once
 from forgec.backends.readback import Slots
 from forgec.backends.webgpu import adapters
 from forgec.backends.webgpu.adapters import trying_to
+from forgec.backends.webgpu.commands import Commands
 from forgec.backends.webgpu.memory import AddressBook, number_of
 from forgec.backends.webgpu.shaders import Shader
 from forgec.codegen.wgsl.pointers import OFFSET_BITS
@@ -54,18 +54,18 @@ class WebGpuQueue(BasicQueue):
     device: WebGpuDevice
 
     def start_copy(self, target: int, source: int, size: int) -> None:
-        with self.device.submitting("copy"):
+        with self.device.lock, trying_to("copy"):
             if size:
                 self.device.book.copy(target, source, size)
 
     def start_zero(self, pointer: int, size: int) -> None:
-        with self.device.submitting("clear memory"):
+        with self.device.lock, trying_to("clear memory"):
             self.device.book.zero(pointer, size)
 
     def start_launch(
         self, function: Shader, grid: Dim3, block: Dim3, shared_bytes: int, parameters: bytes
     ) -> None:
-        with self.device.submitting("launch"):
+        with self.device.lock, trying_to("launch"):
             self.device.used.update(function.launch(grid, block, shared_bytes, parameters))
 
     def mark(self, timed: bool = False) -> Marker:
@@ -115,12 +115,12 @@ class WebGpuDevice(BasicDevice):
         self._gpu = gpu = adapters.open_adapter(adapter)
         self.target = adapters.target_for(gpu)
         self.limits = self.target.limits
-        self.book = AddressBook(gpu)
-        self.lock, self._is_busy = self._lock, False
+        self.lock, self.commands = self._lock, Commands(gpu, self._lock)
+        self.book = AddressBook(gpu, self.commands)
         self.used: set[int] = set()  # the buffers that kernels have had since the last wait
-        self._pages: dict[
-            int, np.ndarray
-        ] = {}  # the host's copy of each buffer that a wait brings up to date
+        # The host's copy of each buffer that a wait brings up to date.
+        self._pages: dict[int, np.ndarray] = {}
+        forks.in_child(self.used.clear)  # There is nothing to wait for, so a child can exit.
         most = min(
             gpu.limits["max-storage-buffer-binding-size"], gpu.limits["max-buffer-size"], 2**OFFSET_BITS - 1
         )
@@ -134,12 +134,6 @@ class WebGpuDevice(BasicDevice):
     @made_once
     def readback_slots(self) -> Slots:
         return Slots(self._mirrored_page)
-
-    @contextlib.contextmanager
-    def submitting(self, doing: str) -> Iterator[None]:
-        with self.lock, trying_to(doing):
-            self._is_busy = True
-            yield
 
     def new_stream(self) -> None:
         return None
@@ -174,17 +168,14 @@ class WebGpuDevice(BasicDevice):
 
     def drain(self) -> None:
         with self.lock, trying_to("finish the device's work"):
-            if not self._is_busy:
-                return
-            self.book.wait()
             for pointer, page in list(self._pages.items()):
                 if number_of(pointer) in self.used:
                     page[:] = self.book.read(pointer, len(page))
             if "mailbox" in vars(self):
                 self.mailbox.fetch(self.used)
+            self.commands.wait()
             self.used.clear()
-            self._is_busy = False
 
     def load(self, compiled: Compiled) -> Shader:
         with self.lock, trying_to("load a kernel"):
-            return Shader(self._gpu, self.book, compiled)
+            return Shader(self._gpu, self.book, self.commands, compiled)

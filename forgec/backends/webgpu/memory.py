@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import wgpu
 
+from forgec.backends.webgpu.commands import Commands
 from forgec.codegen.wgsl.pointers import OFFSET_BITS
 from forgec.types.composites import round_up
 
@@ -32,8 +33,8 @@ def _host_bytes(address: int, size: int) -> np.ndarray:
 class AddressBook:
     """Numbers are never used again, so a stale address finds no buffer."""
 
-    def __init__(self, gpu: Any) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Any, commands: Commands) -> None:
+        self._gpu, self._commands = gpu, commands
         self._numbers = itertools.count(number_of(_TAG))
         self._buffers: dict[int, Any] = {}
         self._nothing = gpu.create_buffer(size=16, usage=USAGE)  # what an empty array is bound to
@@ -59,9 +60,7 @@ class AddressBook:
             and number_of(target ^ source)
             and not (target | source | size) % _WORD
         ):
-            encoder = self._gpu.create_command_encoder()
-            encoder.copy_buffer_to_buffer(*self._place(source), *self._place(target), size)
-            return self._gpu.queue.submit([encoder.finish()])
+            return self._commands.copy(*self._place(source), *self._place(target), size)
         data = self.read(source, size) if source >= _TAG else _host_bytes(source, size)
         if target >= _TAG:
             self._write(target, data)
@@ -71,20 +70,15 @@ class AddressBook:
     def zero(self, pointer: int, size: int) -> None:
         whole = 0 if pointer % _WORD else size - size % _WORD
         if whole:
-            encoder = self._gpu.create_command_encoder()
-            encoder.clear_buffer(*self._place(pointer), whole)
-            self._gpu.queue.submit([encoder.finish()])
+            self._commands.clear(*self._place(pointer), whole)
         if whole < size:
             self._write(pointer + whole, np.zeros(size - whole, np.uint8))
 
     def read(self, pointer: int, size: int) -> np.ndarray:
         """It waits for all the work so far."""
         lead = pointer % _WORD
-        words = self._gpu.queue.read_buffer(*self._place(pointer - lead), round_up(lead + size, _WORD))
+        words = self._commands.read(*self._place(pointer - lead), round_up(lead + size, _WORD))
         return np.frombuffer(words, np.uint8)[lead : lead + size]
-
-    def wait(self) -> None:
-        self._gpu.queue.read_buffer(self._nothing)
 
     def _write(self, pointer: int, data: np.ndarray) -> None:
         lead, end = pointer % _WORD, pointer + len(data)
@@ -93,7 +87,7 @@ class AddressBook:
             before = self.read(pointer - lead, lead) if lead else data[:0]
             after = self.read(end, -end % _WORD) if end % _WORD else data[:0]
             data = np.concatenate([before, data, after])
-        self._gpu.queue.write_buffer(*self._place(pointer - lead), data)
+        self._commands.write(*self._place(pointer - lead), data)
 
     def _place(self, pointer: int) -> tuple[Any, int]:
         return self._buffers[number_of(pointer)], pointer % 2**OFFSET_BITS

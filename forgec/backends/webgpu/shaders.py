@@ -8,7 +8,8 @@ from typing import Any
 import wgpu
 
 from forgec.backends.device import Dim3
-from forgec.backends.webgpu import adapters, memory
+from forgec.backends.webgpu import memory
+from forgec.backends.webgpu.commands import Commands
 from forgec.codegen.wgsl import bindings, grid
 from forgec.compiler import abi
 from forgec.compiler.compiled import Compiled
@@ -18,33 +19,29 @@ from forgec.types.composites import round_up
 _HEADER = struct.Struct(f"{grid.GRID_WORDS}I{bindings.HEADER_BYTES - 4 * grid.GRID_WORDS}x")
 # Floats are moved as their bits, since a device may hold them as integers.
 _AS_BITS = str.maketrans("fd", "IQ")
-_KEPT_GROUPS = 16
+_KEPT_GROUPS = 256
 
 
 class Shader:
-    def __init__(self, gpu: Any, book: memory.AddressBook, compiled: Compiled) -> None:
-        self._gpu, self._book, self._symbol = gpu, book, compiled._module.symbol
+    def __init__(self, gpu: Any, book: memory.AddressBook, commands: Commands, compiled: Compiled) -> None:
+        self._gpu, self._book, self._commands, self._symbol = gpu, book, commands, compiled._module.symbol
         program = compiled._program
         self._trace = program.origin.trace
         # The launch packs the parameters as the shared passes left them, and the shader takes whole words.
         self._given = struct.Struct(abi.layout(compiled._job.program).format.translate(_AS_BITS))
         self._taken = struct.Struct(abi.layout(program).format.translate(_AS_BITS))
-        self._arguments = gpu.create_buffer(
-            size=round_up(_HEADER.size + self._taken.size, 16), usage="UNIFORM|COPY_DST"
-        )
-        bound, places = (
-            bindings.bound_buffers(program),
-            {p.buffer: at for at, p in enumerate(program.parameters)},
-        )
+        bound = bindings.bound_buffers(program)
+        places = {p.buffer: at for at, p in enumerate(program.parameters)}
         self._pointers = [places[buffer] for buffer in bound if buffer.contents is None]
         self._tables = [
             gpu.create_buffer_with_data(data=each.contents, usage="STORAGE")
             for each in bound
             if each.contents
         ]
+        kinds = {"type": "uniform", "has_dynamic_offset": True}, *[{"type": "storage"}] * len(bound)
         entries = [
-            {"binding": at, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
-            for at, kind in enumerate(["uniform", *["storage"] * len(bound)])
+            {"binding": at, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind}
+            for at, kind in enumerate(kinds)
         ]
         self._layout = gpu.create_bind_group_layout(entries=entries)
         self._code = compiled._module.text.removeprefix(bindings.sizes())
@@ -61,8 +58,7 @@ class Shader:
         values = self._given.unpack(parameters)
         numbers = tuple(memory.number_of(values[at]) for at in self._pointers)
         pipeline, group = self._pipeline(block, round_up(max(shared_bytes, 1), 16)), self._group(numbers)
-        self._gpu.queue.write_buffer(self._arguments, 0, _HEADER.pack(*header) + self._taken.pack(*values))
-        adapters.dispatch(self._gpu, pipeline, group, workgroups)
+        self._commands.launch(pipeline, group, _HEADER.pack(*header) + self._taken.pack(*values), workgroups)
         return numbers
 
     def _pipeline(self, block: Dim3, shared_bytes: int) -> Any:
@@ -81,6 +77,9 @@ class Shader:
         if numbers not in self._groups:
             if len(self._groups) == _KEPT_GROUPS:
                 self._groups.clear()
-            buffers = [self._arguments, *map(self._book.buffer, numbers), *self._tables]
-            self._groups[numbers] = adapters.bind_group(self._gpu, self._layout, buffers)
+            size = round_up(_HEADER.size + self._taken.size, 16)
+            resources = [{"buffer": self._commands.arguments, "size": size}]
+            resources += [{"buffer": each} for each in (*map(self._book.buffer, numbers), *self._tables)]
+            entries = [{"binding": at, "resource": each} for at, each in enumerate(resources)]
+            self._groups[numbers] = self._gpu.create_bind_group(layout=self._layout, entries=entries)
         return self._groups[numbers]
