@@ -9,13 +9,10 @@ from forgec.frontend.macros import AbstractValue, Builder, macro
 from forgec.intrinsics import position
 from forgec.intrinsics.aliases import Array, Mask, Word
 from forgec.intrinsics.meta import is_constant
-from forgec.intrinsics.position import thread_rank
+from forgec.intrinsics.position import block_dim, thread_rank
 from forgec.intrinsics.wgsl.spelling import lacks
-from forgec.ir.values import AddressSpace, Buffer
 
 _LANES, _MOST_THREADS = 32, 1024
-# A word for each thread. Between exchanges it is 0, which is the vote of a thread that has ended.
-_WORDS = Buffer("lanes", AddressSpace.SHARED, 4 * _MOST_THREADS)
 
 
 def are_emulated() -> bool:
@@ -46,7 +43,8 @@ def shuffle(word: Word, source: int, mask: Mask) -> Word:
 
 def vote(flag: bool, mask: Mask) -> Mask:
     words, votes = _offer(np.uint32(flag), mask), np.uint32(0)
-    for lane in range(_LANES):
+    threads = block_dim(0) * block_dim(1) * block_dim(2)
+    for lane in range(min(threads - (thread_rank() & -_LANES), _LANES)):
         votes |= words[lane] << lane
     _withdraw(mask)
     return votes
@@ -67,4 +65,6 @@ def _withdraw(mask: Mask) -> None:
 
 @macro
 def _start(b: Builder) -> AbstractValue:
-    return b.allocate(_WORDS)
+    from forgec.codegen.wgsl.warps import LANE_WORDS
+
+    return b.allocate(LANE_WORDS)

@@ -2,6 +2,9 @@
 
 import math
 import operator
+import os
+import signal
+import time
 
 import numpy as np
 import pytest
@@ -223,6 +226,28 @@ def test_jumps_leave_several_loops_at_once():
     assert results([wander], [np.arange(20)], [int])[0].tolist() == [wander(n) for n in range(20)]
 
 
+def test_a_long_chain_of_early_exits_keeps_every_test():
+    def first_square_above(n):
+        for i in fc.unroll(range(150)):
+            if i * i > n:
+                return i
+        return -1
+
+    n = np.arange(0, 23_000, 97, np.int32)
+    expected = [math.isqrt(each) + 1 if each < 149**2 else -1 for each in n.tolist()]
+    assert results([first_square_above], [n], [int])[0].tolist() == expected
+
+
+def test_a_long_chain_of_elifs_keeps_every_test():
+    def halve(n, tried: fc.Const[int] = 0):
+        if tried == 90:
+            return 0
+        else:
+            return tried // 2 if n == tried else halve(n, tried + 1)
+
+    assert results([halve], [np.arange(91)], [int])[0].tolist() == [halve(n) for n in range(91)]
+
+
 def test_every_block_of_a_folded_grid_runs_once():
     @fc.kernel
     def count(out):
@@ -273,6 +298,28 @@ def test_a_ported_kernel_has_warps_of_32_lanes(device):
             run(totals, out, True, block=96)
 
 
+def test_lanes_that_are_absent_do_not_vote_with_stale_shared_memory():
+    @fc.kernel(ported=True)
+    def vote(out):
+        litter, t = fc.shared_array(2048, np.int32), fc.thread_idx()
+        litter[t] = t
+        if t % 32 < 3:
+            out[fc.block_idx(), t // 32] = fc.ballot(litter[t] >= 0)
+
+    @fc.kernel
+    def dirty(out):
+        litter = fc.shared_array(4096, np.int32)
+        for at in range(fc.thread_idx(), 4096, 64):
+            litter[at] = -1
+        fc.barrier()
+        out[0, 0] = litter[out[0, 1]]
+
+    out = fc.zeros((512, 2), np.uint32)
+    dirty[512, 64](out)
+    vote[512, 40](out)
+    assert (out.numpy() == 7).all()
+
+
 def test_warp_barriers_do_not_count_as_the_blocks():
     @fc.kernel(checks=False)
     def uneven(out):
@@ -311,6 +358,44 @@ def test_prints_and_failures_arrive_once(capsys):
             talk[1, 1](x, 2)
             fc.synchronize()
     assert capsys.readouterr().out == "got 2.5 1\ngot 1.5 0\n"
+
+
+def test_batched_launches_keep_their_arguments_and_their_order():
+    @fc.kernel
+    def step(x, n):
+        x[0] = x[0] * np.uint32(3) + n
+
+    x, expected = fc.zeros(1, np.uint32), 0
+    for n in range(700):
+        step[1, 1](x, np.uint32(n))
+        expected = (3 * expected + n) % 2**32
+        if n % 150 == 149:
+            x = fc.to_device(x.numpy()) if n % 300 == 149 else x.copy()
+    assert x.item() == expected
+
+
+def test_launches_start_without_a_wait(device):
+    x, deadline = fc.zeros(8), time.monotonic() + 20
+    for _ in range(10):
+        x += 1
+    while device.commands._encoder is not None:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_an_error_and_does_not_hang():
+    x = fc.ones(4)
+    if not (child := os.fork()):
+        try:
+            signal.alarm(20)
+            x.numpy()
+        except fc.DeviceError as error:
+            os._exit("forked process" not in str(error))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0 and x.numpy().sum() == 4
 
 
 def test_copies_may_start_and_end_within_a_word():

@@ -8,6 +8,7 @@ fn barrier() {
 var<workgroup> block_dissents: atomic<u32>;
 
 // Whether every thread's flag is set. A barrier must come between two calls.
+// wgpu does not clear shared memory, so the first answer may be a false no.
 fn block_all(flag: bool) -> bool {
     if !flag { atomicStore(&block_dissents, 1u); }
     workgroupBarrier();

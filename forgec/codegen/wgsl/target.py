@@ -6,9 +6,11 @@ import functools
 
 from forgec.codegen.wgsl import bindings, grid
 from forgec.codegen.wgsl.features import Features, refuse_unsupported
+from forgec.codegen.wgsl.fences import drop_fences
 from forgec.codegen.wgsl.floats import lower_floats
 from forgec.codegen.wgsl.jumps import close_scopes, flag_jumps
 from forgec.codegen.wgsl.memory import lower_accesses
+from forgec.codegen.wgsl.nesting import limit_nesting
 from forgec.codegen.wgsl.pointers import bind_pointers
 from forgec.codegen.wgsl.pruning import remove_dead_code, simplify
 from forgec.codegen.wgsl.warps import widen_warps
@@ -55,8 +57,10 @@ class WgslTarget(Target):
                 lower_floats, has_float64=features.float64, is_fast=options.math == "fast"
             ),
             "memory": functools.partial(lower_accesses, features=features, overlapping=overlapping),
+            "fences": functools.partial(drop_fences, overlapping=overlapping),
             "words": functools.partial(hold_in_words, has_float64=features.float64),
             "simplifying": simplify,
+            "nesting": limit_nesting,
             "scopes": close_scopes,
             "jumps": flag_jumps,
         }

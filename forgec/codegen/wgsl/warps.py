@@ -6,11 +6,19 @@ numbers of them would no longer meet at the kernel's.
 
 from __future__ import annotations
 
+import dataclasses
+
 from forgec.codegen.wgsl.features import refuse
+from forgec.ir import analysis
 from forgec.ir.nodes import Program
-from forgec.ir.operations import Native, Op, is_native
+from forgec.ir.operations import Native, Op, Store, is_native
 from forgec.ir.rewriter import Rewriter
+from forgec.ir.values import AddressSpace, Buffer, Literal, fresh
 from forgec.passes.divergence import has_divergent_barrier, is_barrier
+from forgec.types.scalars import INT, UINT32
+
+# A word for each thread. Between exchanges it is 0, which is the vote of a thread that has ended.
+LANE_WORDS = Buffer("lanes", AddressSpace.SHARED, 4 * 1024)
 
 
 def widen_warps(program: Program) -> Program:
@@ -27,5 +35,16 @@ def widen_warps(program: Program) -> Program:
 
 
 class _Widener(Rewriter):
+    def run(self) -> Program:
+        return dataclasses.replace(self.program, body=self.nested(self._start))
+
+    def _start(self) -> None:
+        """wgpu leaves shared memory as the last block left it."""
+        if LANE_WORDS in analysis.allocations(self.program, AddressSpace.SHARED):
+            rank = self.emit(Native, [], [fresh(UINT32)], True, "local_invocation_index").result
+            word = self.offset(self.allocate(LANE_WORDS), self.cast(rank, INT), 4)
+            self.emit(Store, [word, Literal(UINT32, 0)], [], 4)
+        self.extend(self.program.body)
+
     def operation(self, op: Op) -> None:
         self.append(Native((), (), op.origin, False, "barrier") if is_native(op, "wide_warp_barrier") else op)
