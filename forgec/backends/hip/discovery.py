@@ -12,7 +12,7 @@ _ABSENT = 100, 101
 
 
 def require_gpus(status: int) -> None:
-    """Raises if the status of `hipGetDeviceCount` means that there is no GPU. Any other failure is a fault."""
+    """Raises if the status of `hipGetDeviceCount` means that there is no GPU. Any other is a fault."""
     if status in _ABSENT:
         raise DeviceError("the HIP runtime sees no GPU")
 
