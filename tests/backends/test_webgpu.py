@@ -151,6 +151,32 @@ def test_narrow_integers_wrap_and_keep_their_neighbours():
             assert (got == function(x, y)).all()
 
 
+@pytest.mark.parametrize("cls", [np.int64, np.uint64])
+def test_64_bit_division_of_any_sizes(cls):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 256, (2, 32000), np.uint8).view(cls) >> rng.integers(0, 64, (2, 4000)).astype(cls)
+    x[:50], y[y == 0] = np.iinfo(cls).min or np.iinfo(cls).max, 1
+    functions = operator.floordiv, operator.mod, np.fmod
+    for function, got in zip(functions, results(functions, [x, y], [cls] * 3), strict=True):
+        assert (got == function(x, y)).all()
+
+
+def test_a_block_that_the_device_would_skip_is_refused(device, monkeypatch):
+    if device.target.features.runs_any_block:
+        pytest.skip("needs Metal, or its limits")
+
+    @fc.kernel
+    def count(x):
+        x[fc.thread_idx()] += 1
+
+    x = fc.zeros(512, np.int32)
+    count[1, 512](x)
+    monkeypatch.setattr(device.commands, "launch", lambda *args: None)
+    with pytest.raises(LimitError, match="too many registers for blocks of 500 threads"):
+        count[1, 500](x)
+    assert (x.numpy() == 1).all()
+
+
 def test_integers_widen_by_their_own_sign():
     signed, unsigned = np.array([-5], np.int32), np.array([2**32 - 5], np.uint32)
     functions = (lambda x, y: np.uint64(x)), (lambda x, y: np.int64(y))

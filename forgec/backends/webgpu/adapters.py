@@ -69,12 +69,15 @@ def target_for(gpu: Any) -> WgslTarget:
     """A subgroup may hold several warps, so a warp only has to be no wider than any subgroup."""
     limits, vendor = gpu.limits, gpu.adapter.info["vendor_id"]
     lanes = min(_count_lanes(gpu), _LEAST_LANES.get(vendor, 32), chosen_warp_size())
+    is_vulkan = gpu.adapter.info["backend_type"] == "Vulkan" and not _is_held_to_metal()
     features = Features(
         float64=_FLOAT64 in gpu.features,
         atomics64=_ATOMICS64 in gpu.features,
         buffers=limits[_BUFFERS],
         subgroup_barriers=vendor != _MESA,
-        component_stores=gpu.adapter.info["backend_type"] == "Vulkan" and not _is_held_to_metal(),
+        component_stores=is_vulkan,
+        division64=is_vulkan,
+        runs_any_block=is_vulkan,
     )
     threads = min(
         limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"], 1024

@@ -113,8 +113,8 @@ class WebGpuDevice(BasicDevice):
         self.index, self.name = index, f"webgpu:{index}"
         self.model = f"{adapter.info['device']} ({adapter.info['backend_type']})"
         self._gpu = gpu = adapters.open_adapter(adapter)
-        self.target = adapters.target_for(gpu)
-        self.limits = self.target.limits
+        self.target = target = adapters.target_for(gpu)
+        self.limits, self._features = target.limits, target.features
         self.lock, self.commands = self._lock, Commands(gpu, self._lock)
         self.book = AddressBook(gpu, self.commands)
         self.used: set[int] = set()  # the buffers that kernels have had since the last wait
@@ -178,4 +178,4 @@ class WebGpuDevice(BasicDevice):
 
     def load(self, compiled: Compiled) -> Shader:
         with self.lock, trying_to("load a kernel"):
-            return Shader(self._gpu, self.book, self.commands, compiled)
+            return Shader(self._gpu, self.book, self.commands, self._features, compiled)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from typing import Any
 
@@ -11,6 +12,7 @@ from forgec.backends.device import Dim3
 from forgec.backends.webgpu import memory
 from forgec.backends.webgpu.commands import Commands
 from forgec.codegen.wgsl import bindings, grid
+from forgec.codegen.wgsl.features import Features
 from forgec.compiler import abi
 from forgec.compiler.compiled import Compiled
 from forgec.errors import CompileError, LimitError
@@ -20,10 +22,13 @@ _HEADER = struct.Struct(f"{grid.GRID_WORDS}I{bindings.HEADER_BYTES - 4 * grid.GR
 # Floats are moved as their bits, since a device may hold them as integers.
 _AS_BITS = str.maketrans("fd", "IQ")
 _KEPT_GROUPS = 256
+_SAFE_THREADS = 128  # A block of these fits any GPU, however many registers it needs.
 
 
 class Shader:
-    def __init__(self, gpu: Any, book: memory.AddressBook, commands: Commands, compiled: Compiled) -> None:
+    def __init__(
+        self, gpu: Any, book: memory.AddressBook, commands: Commands, features: Features, compiled: Compiled
+    ) -> None:
         self._gpu, self._book, self._commands, self._symbol = gpu, book, commands, compiled._module.symbol
         program = compiled._program
         self._trace = program.origin.trace
@@ -33,6 +38,7 @@ class Shader:
         bound = bindings.bound_buffers(program)
         places = {p.buffer: at for at, p in enumerate(program.parameters)}
         self._pointers = [places[buffer] for buffer in bound if buffer.contents is None]
+        self._needs_trial = bool(bound) and not features.runs_any_block
         self._tables = [
             gpu.create_buffer_with_data(data=each.contents, usage="STORAGE")
             for each in bound
@@ -65,21 +71,39 @@ class Shader:
         if (sizes := (block, shared_bytes)) not in self._pipelines:
             try:
                 module = self._gpu.create_shader_module(code=bindings.sizes(*sizes) + self._code)
-                self._pipelines[sizes] = self._gpu.create_compute_pipeline(
+                pipeline = self._gpu.create_compute_pipeline(
                     layout=self._gpu.create_pipeline_layout(bind_group_layouts=[self._layout]),
                     compute={"module": module, "entry_point": self._symbol},
                 )
             except wgpu.GPUError as error:
                 raise CompileError(f"wgpu rejects this kernel:\n{error}", None, self._trace) from None
+            if self._needs_trial and math.prod(block) > _SAFE_THREADS and not self._runs(pipeline):
+                raise LimitError(
+                    f"the kernel needs too many registers for blocks of {math.prod(block)} threads "
+                    "on this WebGPU device: use smaller blocks"
+                )
+            self._pipelines[sizes] = pipeline
         return self._pipelines[sizes]
+
+    def _runs(self, pipeline: Any) -> bool:
+        """Launches one block that only answers, as `bindings.answer_trial` has it do."""
+        answer = self._gpu.create_buffer(size=16, usage=memory.USAGE)
+        group = self._bind([answer] * (len(self._pointers) + len(self._tables)))
+        self._commands.launch(pipeline, group, bytes(_HEADER.size + self._taken.size), (1,))
+        return any(self._commands.read(answer, 0, 4))
 
     def _group(self, numbers: tuple[int, ...]) -> Any:
         if numbers not in self._groups:
             if len(self._groups) == _KEPT_GROUPS:
                 self._groups.clear()
-            size = round_up(_HEADER.size + self._taken.size, 16)
-            resources = [{"buffer": self._commands.arguments, "size": size}]
-            resources += [{"buffer": each} for each in (*map(self._book.buffer, numbers), *self._tables)]
-            entries = [{"binding": at, "resource": each} for at, each in enumerate(resources)]
-            self._groups[numbers] = self._gpu.create_bind_group(layout=self._layout, entries=entries)
+            self._groups[numbers] = self._bind([*map(self._book.buffer, numbers), *self._tables])
         return self._groups[numbers]
+
+    def _bind(self, buffers: list[Any]) -> Any:
+        size = round_up(_HEADER.size + self._taken.size, 16)
+        resources = (
+            {"buffer": self._commands.arguments, "size": size},
+            *({"buffer": each} for each in buffers),
+        )
+        entries = [{"binding": at, "resource": each} for at, each in enumerate(resources)]
+        return self._gpu.create_bind_group(layout=self._layout, entries=entries)

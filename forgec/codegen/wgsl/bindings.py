@@ -66,6 +66,15 @@ def declare_arguments(program: Program) -> str:
     return f"struct Arguments {{\n{lines}}}\n\n@group(0) @binding(0) var<uniform> arguments: Arguments;"
 
 
+def answer_trial(name: str, cells: Cells) -> list[str]:
+    """A shader's first lines, which set a word of a binding if the arguments are all zero."""
+    store = f"atomicStore(&{name}[0], 1)" if cells.is_atomic else f"{name}[0] = {cells!r}(1)"
+    return [
+        "// With an empty grid, the host tests whether the device runs blocks of this size.",
+        f"if arguments.grid_0 == 0u {{ {store}; return; }}",
+    ]
+
+
 def declare_buffer(buffer: Buffer, name: str, cells: Cells, bound: list[Buffer]) -> str:
     if buffer in bound:
         # wgpu lets two bindings share an allocation only if both may write, and any two arrays may share one.

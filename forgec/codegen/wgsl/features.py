@@ -20,6 +20,8 @@ class Features(NamedTuple):
     buffers: int = 31
     subgroup_barriers: bool = True
     component_stores: bool = False  # whether storing one word of a vector leaves the other three alone
+    division64: bool = False  # naga writes it in a way that Metal's compiler rejects
+    runs_any_block: bool = False  # Metal silently skips a launch whose blocks need too many registers
 
 
 def refuse(op: Op, message: str, hint: str | None = None) -> NoReturn:

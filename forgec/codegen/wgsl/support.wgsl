@@ -23,9 +23,27 @@ fn ballot_around(flag: bool, lane: u32) -> u32 {
     return subgroupBallot(flag)[lane / 32u];
 }
 
-// A literal cannot be infinite or NaN.
+fn u64_div(x: u64, y: u64) -> u64 {
+    if ((x | y) >> 32u) == 0lu { return u64(u32(x) / u32(y)); }
+    var rest = x;
+    var quotient = 0lu;
+    let highest = min(i32(u64_leading_zeros(y)) - i32(u64_leading_zeros(x)), 63);
+    for (var place = highest; place >= 0; place--) {
+        let part = y << u32(place);
+        quotient = (quotient << 1u) | u64(rest >= part);
+        rest = select(rest, rest - part, rest >= part);
+    }
+    return quotient;
+}
+
+fn i64_div(x: i64, y: i64) -> i64 {
+    let quotient = u64_div(select(u64(x), 0lu - u64(x), x < 0li), select(u64(y), 0lu - u64(y), y < 0li));
+    return i64(select(quotient, 0lu - quotient, (x < 0li) != (y < 0li)));
+}
+
+// A literal cannot be infinite or NaN, and a driver that saw one could take it for any value.
 fn f32_from_bits(bits: u32) -> f32 {
-    return bitcast<f32>(bits);
+    return bitcast<f32>(bits ^ arguments.zero);
 }
 
 // `x`, as a value about which the driver knows nothing.

@@ -81,10 +81,13 @@ class Writer:
         self._declarations: dict[str, None] = {}
         self._functions: dict[str, None] = {}
         self._built_ins: set[str] = set()
+        self._trial: Lines = []
         self._line: tuple[str, int] | None = None
 
     def module(self) -> str:
         body = self._statements(self.program.body, Reach())
+        if self._trial and not self.features.runs_any_block:
+            body[:0] = self._trial
         inputs = [
             f"@builtin({name}) {name}: {type_}"
             for name, type_ in _BUILT_INS.items()
@@ -218,11 +221,19 @@ class Writer:
         if op.name in ("shl", "shr") and op.result.type is not UINT32:
             is_named = _would_be_evaluated(op) or not isinstance(op.args[1], Literal)
             args[1] = f"u32({args[1]})" if is_named else args[1].rstrip("ilu")
-        if op.name == "rem" and op.result.type.kind == "i":
-            # Vulkan leaves `%` of negative numbers undefined.
-            return "{0} - {0} / {1} * {1}".format(*args)
+        if op.name in ("div", "rem") and op.result.type.is_integer:
+            return self._division(op, *args)
         is_flag = op.name == "xor" and op.result.type is BOOL
         return _EXPRESSIONS["ne" if is_flag else op.name].format(*args)
+
+    def _division(self, op: Op, x: str, y: str) -> str:
+        type_ = op.result.type
+        is_native = type_.size < 8 or self.features.division64
+        quotient = f"{x} / {y}" if is_native else f"{syntax.type_name(type_)}_div({x}, {y})"
+        if op.name == "div":
+            return quotient
+        # Vulkan leaves `%` of negative numbers undefined.
+        return f"{x} % {y}" if is_native and type_.kind == "u" else f"{x} - {quotient} * {y}"
 
     def _native(self, op: Native, args: list[str]) -> str:
         """Any other name is one of WGSL's functions, or one in `support.wgsl`."""
@@ -237,9 +248,10 @@ class Writer:
 
     def _access(self, op: Access, name: str, index: str, *values: str) -> str:
         cells, operation, cell = op.cells, op.operation, f"{name}[{index}]"
-        self._declarations[bindings.declare_buffer(self._buffers[op.args[0]], name, cells, self._bound)] = (
-            None
-        )
+        buffer = self._buffers[op.args[0]]
+        self._declarations[bindings.declare_buffer(buffer, name, cells, self._bound)] = None
+        if buffer in self._bound and not self._trial:
+            self._trial = bindings.answer_trial(name, cells)
         if cells.is_vector:
             is_whole = len(op.results or values) == 4
             cell = f"{name}[{index} / 4]" + ("" if is_whole else f"[{index} % 4]")
