@@ -15,8 +15,8 @@ from forgec import stdlib
 
 _LENGTH = 2**26
 _DEVICES = "webgpu", "cuda"
-# WebGPU has no events, so both backends are timed by the host's clock, over batches that hide the last wait.
-_BATCH, _SAMPLES = 100, 9
+# WebGPU has no events, so the host times both backends. Each batch ends with a wait for every device.
+_BATCH, _SAMPLES = 200, 7
 
 
 @fc.kernel
@@ -27,20 +27,21 @@ def increment(x: Any) -> None:
 def cases() -> Iterator[Case]:
     for name, call, oracle, arrays, goal in (
         ("map", lambda x, y, out: stdlib.map(operator.add, x, y, out=out), operator.add, 3, 0.8),
-        ("sum", lambda x, y, out: stdlib.sum(x), lambda x, y: x.sum(), 1, 0.8),
-        ("scan", lambda x, y, out: stdlib.scan(x, out=out), lambda x, y: x.cumsum(), 2, 0.55),
+        ("sum", lambda x, y, out: stdlib.sum(x), lambda x, y: x.sum(dtype=float), 1, 0.8),
+        ("scan", lambda x, y, out: stdlib.scan(x, out=out), lambda x, y: x.cumsum(dtype=float), 2, 0.55),
     ):
         yield Case(f"{name} float32, 2^26", functools.partial(_primitive, call, oracle, arrays), goal)
     yield Case("a launch of one small block", _launch)
 
 
 def _primitive(call: Callable[..., Any], oracle: Callable[..., Any], arrays: int) -> Timing:
-    data = np.random.default_rng(0).random((3, _LENGTH), np.float32)
-    expected, works = oracle(*data[:2].astype(np.float64)), []
+    x, y = np.random.default_rng(0).random((2, _LENGTH), np.float32)
+    expected, works = oracle(x, y), []
     for device in _DEVICES:
-        works.append(functools.partial(call, *(_moved(row, device) for row in data)))
+        first = _moved(x, device)
+        works.append(functools.partial(call, first, _moved(y, device), first.copy()))
         check(works[-1]().numpy(), expected, 1e-5)
-    return _compare(works, arrays * data[0].nbytes)
+    return _compare(works, arrays * x.nbytes)
 
 
 def _launch() -> Timing:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from forgec.ir.nodes import Block, Body, If, Jump, Loop, Node, Program, Region, defined_by, operands
+from forgec.ir.operations import Allocate
 from forgec.ir.rewriter import Rewriter
 from forgec.ir.values import FALSE, TRUE, Literal, Value, fresh
 from forgec.types.scalars import BOOL
@@ -80,7 +81,8 @@ class _Scopes(Rewriter):
                 while (block := self._homes.get(value)) in self._closed:
                     self._outliving[block].append(value)
                     self._homes[value] = self._closed[block]
-            self._homes.update(dict.fromkeys(defined_by(node), home))
+            if not isinstance(node, Allocate):  # A buffer is declared for the whole shader.
+                self._homes.update(dict.fromkeys(defined_by(node), home))
             if isinstance(node, Block):
                 self._visit(node.body, node)
                 self._closed[node] = home
