@@ -209,12 +209,13 @@ class _Call:
         if example.allocate is None:
             word, array = allocation.new_array(r, self._queue, example.view, shape)
         else:
-            word = objects.call(r, example.allocate, objects.new_integers(r, shape))
+            strides = list(map(self.evaluate, view.strides))
+            word = allocation.new_foreign(r, example.allocate, example.original, shape, strides)
             array = arrays.read(word, example.original, example.view)
             # The trace took it to be dense and aligned, which another library need not make it.
             r.require_equal(array.pointer & (VECTOR_BYTES - 1), 0)
-            for found, stride in zip(array.strides, view.strides, strict=True):
-                r.require_equal(found, self.evaluate(stride))
+            for found, stride in zip(array.strides, strides, strict=True):
+                r.require_equal(found, stride)
         self._objects[id(view)], self._bases[id(view)] = word, array
 
     def place(self, view: TracedView, array: Reading) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from forgec.backends.device import Allocation, Queue
 from forgec.backends.spares import Spares, size_class
+from forgec.runtime.interop.foreign import is_a
 from forgec.runtime.launcher import arrays, objects
 from forgec.runtime.launcher.arrays import Reading
 from forgec.runtime.launcher.routine import WORD, Routine, Word
-from forgec.runtime.views import View
+from forgec.runtime.views import Shape, View
 
 _MOST_SIZE_BITS = 62
 
@@ -46,6 +49,31 @@ def new_array(r: Routine, queue: Queue, example: View, shape: Sequence[Word | in
         fields["_is_scalar"] = r.constant(True)
     array = objects.new_instance(r, type(example), fields)
     return array, Reading(example, objects.integer(pointer), lengths, steps, allocation=memory)
+
+
+def new_foreign(
+    r: Routine,
+    allocate: Callable[[Shape], Any],
+    example: Any,
+    shape: Sequence[Word | int],
+    strides: Sequence[Word | int],
+) -> Word:
+    """What `allocate(shape)` gives. The caller checks it, as it does an argument."""
+    if (direct := _direct_allocator(example)) is None:
+        return objects.call(r, allocate, objects.new_integers(r, shape))
+    steps = [stride >> (example.itemsize.bit_length() - 1) for stride in strides]
+    sizes = objects.new_integers(r, shape), objects.new_integers(r, steps)
+    return objects.call(r, direct, *sizes, r.constant(example.dtype))
+
+
+def _direct_allocator(example: Any) -> Callable[..., Any] | None:
+    """What `torch.compile`'s code allocates with. It skips the dispatcher, and uses the current device."""
+    if not is_a(example, "torch", "Tensor"):
+        return None
+    torch, device = sys.modules["torch"], example.device
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
+        return None
+    return getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
 
 
 def new_memory(r: Routine, queue: Queue, size: Word) -> Word:
