@@ -1,6 +1,7 @@
 """A training step of `docs/examples/language_model.py`, beside eager torch and `torch.compile`.
 
 Each contender runs in a new process with empty caches, so that its first step includes all its compiling.
+`python -m bench.language_model CONTENDER` runs one, and prints its figures as JSON.
 Without a GPU the model is tiny, and the figures only show that the benchmark works.
 """
 
@@ -23,9 +24,10 @@ import forgec as fc
 from bench.harness import Case, Missing, Timing
 
 _ROOT = Path(__file__).parents[1]
+_CONTENDERS = "forgec", "eager torch", "torch.compile"
 _CACHES = "FORGEC_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
 # Vocabulary, width, heads, layers and length. The larger model has 105 million parameters.
-_SIZES = {"cuda": (16384, 768, 12, 12, 1024), "cpu": (64, 32, 2, 12, 8)}
+_SIZES = {"cuda": (16384, 768, 12, 12, 1024), "cpu": (64, 32, 2, 2, 8)}
 _BATCH = {"cuda": 8, "cpu": 1}
 _WARM_UP_STEPS, _SAMPLES, _STEPS_IN_SAMPLE = 10, 5, 4
 _TOLERANCE = 0.02
@@ -57,10 +59,8 @@ def beside(peer: str, figure: str) -> Timing:
 def _in_new_process(contender: str) -> dict:
     if importlib.util.find_spec("torch") is None:
         raise Missing("needs PyTorch")
-    with tempfile.TemporaryDirectory() as folder:
-        settings = os.environ | dict.fromkeys(_CACHES, folder)
-        command = [sys.executable, "-m", __spec__.name, contender]
-        return json.loads(subprocess.check_output(command, cwd=_ROOT, env=settings).splitlines()[-1])
+    command = [sys.executable, "-m", __spec__.name, contender]
+    return json.loads(subprocess.check_output(command, cwd=_ROOT).splitlines()[-1])
 
 
 def _measure(contender: str) -> dict:
@@ -68,10 +68,11 @@ def _measure(contender: str) -> dict:
 
     example = runpy.run_path(str(_ROOT / "docs" / "examples" / "language_model.py"))
     device = "cuda" if fc.default_device().name.startswith("cuda") else "cpu"
-    ops, sizes = example["Forgec" if contender == "forgec" else "Torch"], _SIZES[device]
-    model = example["Model"](ops, *sizes).to(device, torch.bfloat16)
+    ops, sizes = example["FORGEC" if contender == "forgec" else "TORCH"], _SIZES[device]
+    with torch.device(device):
+        model = example["Model"](ops, *sizes).to(torch.bfloat16)
+        tokens = torch.randint(sizes[0], (_BATCH[device], sizes[-1] + 1))
     optimiser = ops.optimiser(model.parameters(), rate=3e-4)
-    tokens = torch.randint(sizes[0], (_BATCH[device], sizes[-1] + 1)).to(device)
     model = torch.compile(model) if contender == "torch.compile" else model
     losses = []
 
@@ -97,4 +98,8 @@ def _measure(contender: str) -> dict:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1])))
+    if len(sys.argv) != 2 or sys.argv[1] not in _CONTENDERS:
+        sys.exit(f"name one of: {', '.join(_CONTENDERS)}")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ.update(dict.fromkeys(_CACHES, folder))
+        print(json.dumps(_measure(sys.argv[1])))

@@ -1,6 +1,7 @@
 """A small transformer that learns this file's bytes. PyTorch holds its parameters, and forgec computes."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -11,28 +12,6 @@ import forgec as fc
 from forgec import stdlib
 
 DECAY, BETAS, EPSILON = 0.01, (0.9, 0.95), 1e-8
-
-
-# --8<-- [start:operations]
-@stdlib.fuse
-def swiglu(gate, x):
-    g = gate.astype(np.float32)
-    return (g / (1 + np.exp(-g)) * x).astype(x.dtype)
-
-
-@stdlib.fuse
-def mean_loss(logits, targets):
-    return stdlib.cross_entropy(logits.astype(np.float32), targets).mean()
-
-
-class Forgec:
-    linear = staticmethod(lambda x, weight: stdlib.matmul(x, weight.T))
-    attention = staticmethod(lambda q, k, v: stdlib.attention(q, k, v, causal=True))
-    norm, activation, loss = map(staticmethod, (stdlib.rms_norm, swiglu, mean_loss))
-    optimiser = staticmethod(lambda parameters, rate: AdamW(parameters, rate))
-
-
-# --8<-- [end:operations]
 
 
 # --8<-- [start:optimiser]
@@ -61,18 +40,37 @@ class AdamW:
 # --8<-- [end:optimiser]
 
 
-class Torch:
-    """The same operations, to compare with."""
+# --8<-- [start:operations]
+@stdlib.fuse
+def swiglu(gate, x):
+    g = gate.astype(np.float32)
+    return (g / (1 + np.exp(-g)) * x).astype(x.dtype)
 
-    linear = staticmethod(functional.linear)
-    attention = staticmethod(lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True))
-    norm = staticmethod(lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6))
-    activation = staticmethod(lambda gate, x: functional.silu(gate) * x)
-    loss = staticmethod(lambda logits, targets: functional.cross_entropy(logits.float(), targets))
 
-    @staticmethod
-    def optimiser(parameters, rate):
-        return torch.optim.AdamW(parameters, rate, BETAS, EPSILON, DECAY, fused=True)
+@stdlib.fuse
+def mean_loss(logits, targets):
+    return stdlib.cross_entropy(logits.astype(np.float32), targets).mean()
+
+
+FORGEC = SimpleNamespace(
+    linear=lambda x, weight: stdlib.matmul(x, weight.T),
+    attention=lambda q, k, v: stdlib.attention(q, k, v, causal=True),
+    norm=stdlib.rms_norm,
+    activation=swiglu,
+    loss=mean_loss,
+    optimiser=AdamW,
+)
+# --8<-- [end:operations]
+
+# The same operations, to compare with.
+TORCH = SimpleNamespace(
+    linear=functional.linear,
+    attention=lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
+    norm=lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6),
+    activation=lambda gate, x: functional.silu(gate) * x,
+    loss=lambda logits, targets: functional.cross_entropy(logits.float(), targets),
+    optimiser=lambda weights, rate: torch.optim.AdamW(weights, rate, BETAS, EPSILON, DECAY, fused=True),
+)
 
 
 def matrix(rows, columns):
@@ -135,7 +133,7 @@ def train(ops, dtype=torch.float32, steps=30, batch=8):
 
 
 if __name__ == "__main__":
-    ours, theirs = train(Forgec), train(Torch)
+    ours, theirs = train(FORGEC), train(TORCH)
     for number in range(0, len(ours), 5):
         print(f"step {number:2}: forgec {ours[number]:.4f}, torch {theirs[number]:.4f}")
     assert np.allclose(ours, theirs, rtol=1e-3) and ours[-1] < 0.7 * ours[0]
