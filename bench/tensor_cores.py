@@ -17,6 +17,14 @@ from forgec.stdlib.planning import tables
 
 _CUBE = (4096,) * 3
 _ATTENTION = (4, 16, 4096, 128)
+# The products of a language model's step: forward, and the gradients of activations and of weights.
+_TRAINING = (
+    ("A @ B.T", (8192, 3072, 768)),
+    ("A @ B.T", (8192, 16384, 768)),
+    ("A @ B", (8192, 768, 3072)),
+    ("A.T @ B", (768, 768, 8192)),
+    ("A.T @ B", (768, 3072, 8192)),
+)
 _SLOPE = 0.01
 
 
@@ -30,7 +38,11 @@ def cases() -> Iterator[Case]:
         )
     for sizes in ((1000,) * 3, (3000, 2504, 4104), (4095, 4097, 4099), (777, 8192, 1032)):
         yield Case(f"bfloat16, {_named(sizes)}", functools.partial(product, "bfloat16", sizes))
-    yield Case("bfloat16, 4096³, by mma.sync", functools.partial(product, "bfloat16", _CUBE, "mma"))
+    for form, sizes in _TRAINING:
+        yield Case(f"bfloat16, {_named(sizes)}, {form}", functools.partial(product, "bfloat16", sizes, form))
+    yield Case(
+        "bfloat16, 4096³, by mma.sync", functools.partial(product, "bfloat16", _CUBE, instructions="mma")
+    )
     yield Case("the tile product, bfloat16, 4096³", tile_product, 1.2, 1.0)
     for causal in (False, True):
         label = "causal attention" if causal else "attention"
@@ -66,18 +78,20 @@ def _beside(ours: Any, peer: str, theirs: Any, tolerance: float, flops: int) -> 
     return Timing(seconds, peer, peer_seconds, flops=flops)
 
 
-def product(name: str, sizes: tuple[int, ...], instructions: str = "wgmma") -> Timing:
-    """`A @ B.T`, for sizes that are the result's rows and columns, and the length of a sum."""
-    torch, (A, B) = gpu_torch(), (_random(name, extent, sizes[2]) for extent in sizes[:2])
+def product(name: str, sizes: tuple[int, ...], form: str = "A @ B.T", instructions: str = "wgmma") -> Timing:
+    """For sizes that are the result's rows and columns, and the length of a sum."""
+    torch, (rows, columns, length) = gpu_torch(), sizes
+    A = _random(name, length, rows).T if "A.T" in form else _random(name, rows, length)
+    B = _random(name, columns, length).T if "B.T" in form else _random(name, length, columns)
     torch.set_float32_matmul_precision("high" if name == "float32" else "highest")
     one = torch.ones((), device="cuda")
     theirs = {
-        "int8": lambda: torch._int_mm(A, B.T),
-        "float8_e4m3fn": lambda: torch._scaled_mm(A, B.T, one, one, out_dtype=torch.bfloat16),
-    }.get(name, lambda: A @ B.T)
+        "int8": lambda: torch._int_mm(A, B),
+        "float8_e4m3fn": lambda: torch._scaled_mm(A, B, one, one, out_dtype=torch.bfloat16),
+    }.get(name, lambda: A @ B)
     dtype, token = np.int32 if name == "int8" else None, tables.TENSOR_CORES.set(instructions)
     try:
-        ours = lambda: stdlib.matmul(A, B.T, dtype=dtype, precision="tf32")  # noqa: E731
+        ours = lambda: stdlib.matmul(A, B, dtype=dtype, precision="tf32")  # noqa: E731
         return _beside(ours, "cuBLAS", theirs, 0 if name == "int8" else 2**-7, 2 * math.prod(sizes))
     finally:
         tables.TENSOR_CORES.reset(token)

@@ -47,6 +47,7 @@ from forgec.intrinsics.bits import (
     trailing_zeros,
 )
 from forgec.intrinsics.clusters import (
+    await_earlier_launches,
     cluster_barrier,
     cluster_rank,
     cluster_shared,
@@ -126,6 +127,7 @@ __all__ = [
     "atomic_store",
     "atomic_sub",
     "atomic_xor",
+    "await_earlier_launches",
     "ballot",
     "barrier",
     "barrier_all",

@@ -56,6 +56,14 @@ def grid_barrier() -> None:
     meet_grid(device_word("grid_barrier"))
 
 
+def await_earlier_launches() -> None:
+    """Waits until the stream's earlier launches have ended, and their writes are visible.
+
+    A kernel with this call may start before that, so no thread may touch global memory before it.
+    """
+    follow_launches()
+
+
 def meet_in_memory(
     counter: Pointer, count: int, is_first: bool, wait: Callable[[Callable[[], bool]], None]
 ) -> None:
@@ -87,3 +95,8 @@ def meet_cluster() -> None: ...
 @intrinsic(Effect.ALL | Effect.FAIL)
 @abstract
 def meet_grid(counter: Pointer) -> None: ...
+
+
+@intrinsic(Effect.ATOMIC)
+def follow_launches() -> None:
+    pass

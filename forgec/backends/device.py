@@ -30,6 +30,7 @@ DRIVER_FUNCTIONS = (
     "cuStreamIsCapturing",
     "cuStreamGetId",
     "cuLaunchKernel",
+    "cuLaunchKernelEx",
     "cuLaunchCooperativeKernel",
     "cuTensorMapEncodeTiled",
 )

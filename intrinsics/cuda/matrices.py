@@ -20,7 +20,7 @@ from forgec.frontend.lowlevel import (
 from forgec.intrinsics import matrices
 from forgec.intrinsics.aliases import Array
 from forgec.intrinsics.matrices import OPERANDS, Fragment, MatrixDescriptor, per_word
-from forgec.intrinsics.meta import typeof
+from forgec.intrinsics.meta import is_constant, typeof
 from forgec.types.scalars import Scalar
 
 _SUMS = {"float32": ("f32", "f"), "float64": ("f64", "d"), "int32": ("s32", "r")}
@@ -109,8 +109,9 @@ def _multiply_group(total: Fragment, a: tuple[Any, ...], b: tuple[MatrixDescript
         in_registers = not isinstance(left, MatrixDescriptor)
         operands += (*(_words(left) if in_registers else (_descriptor(left),)), _descriptor(right))
         majors += ((None if in_registers else left.transposed, right.transposed),)
-    code = _wgmma(typeof(b[0].memory.dtype.type(0)), len(total), majors)
-    return assembly(*code, typeof(total), *total, *operands)
+    is_zero = all(is_constant(value) and value == 0 for value in total)
+    code = _wgmma(typeof(b[0].memory.dtype.type(0)), len(total), majors, is_zero)
+    return assembly(*code, typeof(total), *(() if is_zero else total), *operands)
 
 
 def _descriptor(matrix: MatrixDescriptor) -> np.uint64:
@@ -125,18 +126,24 @@ def _descriptor_bits(leading: int, swizzle: int) -> np.uint64:
 
 
 @compile_time
-def _wgmma(element: Scalar, count: int, majors: tuple[tuple[bool | None, bool], ...]) -> tuple[str, str]:
-    """One piece of assembly, since ptxas serialises the steps if anything comes between them."""
+def _wgmma(
+    element: Scalar, count: int, majors: tuple[tuple[bool | None, bool], ...], is_zero: bool
+) -> tuple[str, str]:
+    """One piece of assembly, since ptxas serialises the steps if anything comes between them.
+
+    A total that `is_zero` is no operand: the first step overwrites it, which saves clearing its registers.
+    """
     name, sums = OPERANDS[element.name]
     shape = f"m64n{2 * count}k{8 * per_word(element)}"
     opcode = f"wgmma.mma_async.sync.aligned.{shape}.{_SUMS[sums.name][0]}.{name}.{name}"
     lines, constraints = ["wgmma.fence.sync.aligned;"], _accumulators(sums, count)
-    for a_transposed, b_transposed in majors:
+    constraints = constraints[:count] if is_zero else constraints
+    for step, (a_transposed, b_transposed) in enumerate(majors):
         first = len(constraints)
         constraints += ["l", "l"] if a_transposed is not None else ["r", "r", "r", "r", "l"]
         a = f"${first}" if a_transposed is not None else _registers(first, 4)
         # The immediates keep the total, scale neither operand, and say which are transposed.
-        flags = [True] + [True, True] * (element.kind == "f")
+        flags = [step > 0 or not is_zero] + [True, True] * (element.kind == "f")
         flags += [flag for flag in (a_transposed, b_transposed) if flag is not None and element.size == 2]
         immediates = ", ".join(str(int(flag)) for flag in flags)
         lines.append(f"{opcode} {_registers(0, count)}, {a}, ${len(constraints) - 1}, {immediates};")

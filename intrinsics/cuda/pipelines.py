@@ -151,3 +151,10 @@ def _meet_grid(counter: Pointer) -> None:
 def _spin_until(is_open: Callable[[], bool]) -> None:
     while not is_open():
         reports.spin()
+
+
+@override(clusters.follow_launches, "cuda")
+def _follow_launches() -> None:
+    # The next kernel may start at once, since it starts early only if it has this wait too.
+    if target("architecture") >= 90:
+        assembly("griddepcontrol.wait; griddepcontrol.launch_dependents;", "", None)

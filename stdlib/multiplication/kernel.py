@@ -80,6 +80,11 @@ def locate_block(number: int, shape: Index, tile: Any) -> Index:
     return *batch, (band * tile.band + row) * tile.rows, column * tile.columns
 
 
+def batch_index(operand: DeviceArray, batch: Any) -> Index:
+    """For an operand that has one matrix along each axis that it is broadcast over, as TMA needs."""
+    return tuple(min(at, extent - 1) for at, extent in zip(batch, operand.shape, strict=False))
+
+
 def _divide(count: int, divisor: int) -> tuple[int, int]:
     """`divmod` in 32 bits, which a grid's size allows."""
     quotient, remainder = divmod(np.uint32(count), np.uint32(divisor))

@@ -9,22 +9,20 @@ from forgec.runtime import layout
 from forgec.runtime.integers import minimum
 from forgec.runtime.views import Shape, View
 from forgec.stdlib.elementwise import deliver
-from forgec.stdlib.multiplication.kernel import Product, multiply_tiles
-from forgec.stdlib.multiplication.policy import bind_blocks, is_along_k, select_policy
+from forgec.stdlib.multiplication.kernel import multiply_tiles
+from forgec.stdlib.multiplication.policy import bind_blocks, bind_product, select_policy
 from forgec.stdlib.multiplication.semirings import Semiring
-from forgec.stdlib.multiplication.tensor_kernels import multiply_pipelined, multiply_streamed
-from forgec.stdlib.multiplication.tensor_policy import select_tensor_policy, tensor_instructions
-from forgec.stdlib.multiplication.tiles import Access
+from forgec.stdlib.multiplication.tensor_planning import launch_pipelined, launch_streamed
+from forgec.stdlib.multiplication.tensor_policy import takes_pipeline, tensor_instructions
 from forgec.stdlib.multiplication.vectors import contract, with_axis
 from forgec.stdlib.planning import arguments
 from forgec.stdlib.planning.accumulators import Accumulation
 from forgec.stdlib.planning.folds import Fold
 from forgec.stdlib.planning.hints import Out
-from forgec.stdlib.planning.operands import Input, Output, alone, line
-from forgec.stdlib.planning.placement import Counting, IndexSpace, views_of
+from forgec.stdlib.planning.operands import Input, Output, alone
+from forgec.stdlib.planning.placement import Counting, views_of
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.results import Results
-from forgec.stdlib.planning.symbolic import gcd
 from forgec.stdlib.reduction.planning import plan_reduction
 from forgec.types.dtypes import to_dtype
 
@@ -33,8 +31,7 @@ _NARROWEST = 5
 _LARGEST_ELEMENT = 64
 # Split-K costs another launch, which fewer parts than this would not repay.
 _FEWEST_PARTS = 4
-# The results that a thread stores at once after tensor cores: a vector of 16-bit floats.
-_TENSOR_RUN = 8
+_FEWEST_RESULTS = 128 * 128
 
 
 def plan_product(
@@ -56,7 +53,9 @@ def plan_product(
     sizes, tile = plan.table.matmul, plan.table.matmul.medium
     wave = plan.sm_count * tile.min_blocks * tile.rows * tile.columns
     parts = minimum(wave // math.prod(shape), length // sizes.shortest_part)
-    if parts >= _FEWEST_PARTS:
+    # The pipeline's clusters split K by themselves, which is enough for all but the smallest results.
+    is_split_already = math.prod(shape) > _FEWEST_RESULTS and takes_pipeline(plan, left, right, how.fold)
+    if parts >= _FEWEST_PARTS and not is_split_already:
         share = length // parts // sizes.shortest_part * sizes.shortest_part
         totals = _multiply_in_parts(plan, left, right, how.fold, shape, share)
         how = how._replace(fold=Fold(alone, how.fold.operator, how.fold.type))
@@ -93,34 +92,22 @@ def _multiply_in_parts(plan: Plan, a: View, b: View, ring: Semiring, shape: Shap
 
 def _launch(plan: Plan, a: View, b: View, ring: Semiring, init: Input | None, out: Output) -> None:
     """Both operands have K as their last axis."""
+    if takes_pipeline(plan, a, b, ring):
+        launch_pipelined(plan, a, b, ring, init, out)
+    elif (instructions := tensor_instructions(plan, a, b, ring)) != "plain":
+        launch_streamed(plan, a, b, ring, init, out, instructions)
+    else:
+        _launch_plain(plan, a, b, ring, init, out)
+
+
+def _launch_plain(plan: Plan, a: View, b: View, ring: Semiring, init: Input | None, out: Output) -> None:
     shape = (*a.shape[:-1], b.shape[-2])
-
-    def task(a: View, b: View, a_access: Access, b_access: Access, run: int) -> Product:
-        width, space = gcd(run, shape[-1]), IndexSpace(shape, init, out)
-        left, right = (x if how.along_k else layout.swap_last(x) for x, how in ((a, a_access), (b, b_access)))
-        first, output = space.place(space.axes, line(len(shape), width))
-        return Product(left, right, ring, first, output, shape, a_access, b_access, width)
-
-    if (instructions := tensor_instructions(plan, a, b, ring)) != "plain":
-        a, b = layout.without_repeats(a, kept=2), layout.without_repeats(b, kept=2)
-        policy = select_tensor_policy(plan, a, b, shape, instructions)
-        a_access, b_access = (Access(is_along_k(x), 1, False, False) for x in (a, b))
-        product = task(a, b, a_access, b_access, _TENSOR_RUN)
-        count, threads = bind_blocks(policy, shape), policy.block
-        if policy.is_pipelined:
-            grid = minimum(count, plan.sm_count)
-            plan.launch(
-                multiply_pipelined, grid, threads, product, policy, count, max_threads=threads, min_blocks=1
-            )
-        else:
-            plan.launch(multiply_streamed, count, threads, product, policy, max_threads=threads)
-        return
     tile, a_access, b_access, shared_bytes = select_policy(plan, a, b, ring)
     plan.launch(
         multiply_tiles,
         bind_blocks(tile, shape),
         tile.threads,
-        task(a, b, a_access, b_access, tile.column_run),
+        bind_product(a, b, ring, init, out, shape, a_access, b_access, tile.column_run),
         tile,
         max_threads=tile.threads,
         min_blocks=tile.min_blocks,

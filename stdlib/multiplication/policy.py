@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from forgec.runtime import layout
 from forgec.runtime.integers import maximum, minimum
 from forgec.runtime.views import Shape, View
+from forgec.stdlib.multiplication.kernel import Product
 from forgec.stdlib.multiplication.semirings import Semiring
 from forgec.stdlib.multiplication.tiles import Access, Tile, shared_bytes
 from forgec.stdlib.planning import operators
-from forgec.stdlib.planning.placement import ceil_divide, ceil_power_of_two, floor_power_of_two
+from forgec.stdlib.planning.operands import Input, Output, line
+from forgec.stdlib.planning.placement import IndexSpace, ceil_divide, ceil_power_of_two, floor_power_of_two
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.symbolic import gcd
 from forgec.types.arrays import VECTOR_BYTES, alignment_of
@@ -56,6 +58,24 @@ def select_policy(plan: Plan, a: View, b: View, ring: Semiring) -> MatmulPolicy:
         if policy.shared_bytes <= room:
             return policy
     raise ValueError(f"no tile in the tuning table fits the shared memory of {plan.target}")
+
+
+def bind_product(
+    a: View,
+    b: View,
+    ring: Semiring,
+    init: Input | None,
+    out: Output,
+    shape: Shape,
+    a_access: Access,
+    b_access: Access,
+    run: int,
+) -> Product:
+    """A kernel's argument, with which a thread stores up to `run` results at once."""
+    width, space = gcd(run, shape[-1]), IndexSpace(shape, init, out)
+    left, right = (x if how.along_k else layout.swap_last(x) for x, how in ((a, a_access), (b, b_access)))
+    first, output = space.place(space.axes, line(len(shape), width))
+    return Product(left, right, ring, first, output, shape, a_access, b_access, width)
 
 
 def bind_blocks(tile: Any, shape: Shape) -> int:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from forgec.backends.tensor_maps import MOST_RANK
 from forgec.compiler.target import Target
 from forgec.intrinsics import fits_tensor_map
 from forgec.intrinsics.matrices import accumulator_of, first_architecture
 from forgec.runtime import layout
 from forgec.runtime.checking import is_checked
+from forgec.runtime.integers import maximum, minimum
 from forgec.runtime.views import Shape, View
 from forgec.stdlib.multiplication.policy import bind_blocks, is_along_k
 from forgec.stdlib.multiplication.semirings import Semiring
@@ -16,10 +18,14 @@ from forgec.stdlib.planning import tables
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.tile.products import INSTRUCTIONS
 from forgec.stdlib.tile.staging import LINE_BYTES
-from forgec.types.scalars import FLOAT32
+from forgec.types.scalars import COMPLEX64, FLOAT32
 
 _MOST_STAGES = 4
-_WARPGROUP = 128
+_LONGEST = 2**30  # so that the corner of a tile past the edge is still an int32
+# Below these numbers of products in a matrix, a pipeline never fills, and a copy costs more than it saves.
+_LEAST_PIPELINED, _LEAST_PACKED = 2**21, 2**24
+# An operand is copied for TMA only if each element is used this often, and its rows are this long.
+_LEAST_PACKED_SIDE = 64
 
 
 class TensorPolicy(NamedTuple):
@@ -31,12 +37,7 @@ class TensorPolicy(NamedTuple):
     threads: int
     stages: int
     instructions: str
-    is_pipelined: bool = False  # whether blocks are persistent, with a further warpgroup that fetches by TMA
     band: int = 16  # block swizzle: rows of tiles that run together, to share operands in L2
-
-    @property
-    def block(self) -> int:
-        return self.threads + _WARPGROUP * self.is_pipelined
 
 
 def best_instructions(plan: Plan) -> str:
@@ -67,23 +68,39 @@ def tensor_instructions(plan: Plan, a: View, b: View, ring: Semiring) -> str:
     return best_instructions(plan) if is_allowed and is_possible else "plain"
 
 
-def _is_float8(operand: View) -> bool:
-    return operand.dtype.itemsize == 1 and operand.dtype.kind not in "iu"
+def takes_pipeline(plan: Plan, a: View, b: View, ring: Semiring) -> bool:
+    """Whether Hopper's pipeline serves a product. Both operands have K as their last axis."""
+    is_complex = ring.fuses and a.array_type.element is b.array_type.element is ring.type is COMPLEX64
+    if is_complex and plan.target.family == "cpu" and not tables.TENSOR_CORES.get():
+        return False  # Its many instructions would take checked mode a minute to compile.
+    if (best_instructions(plan) if is_complex else tensor_instructions(plan, a, b, ring)) != "wgmma":
+        return False
+    products = a.shape[-2] * b.shape[-2] * a.shape[-1]
+    if products < _LEAST_PIPELINED or maximum(*a.shape, *b.shape) > _LONGEST or len(a.shape) > MOST_RANK:
+        return False
+    return all(
+        _has_tma_strides(x)
+        or (products >= _LEAST_PACKED and minimum(other.shape[-2], x.shape[-1]) >= _LEAST_PACKED_SIDE)
+        for x, other in ((a, b), (b, a))
+    )
 
 
-def select_tensor_policy(plan: Plan, a: View, b: View, shape: Shape, instructions: str) -> TensorPolicy:
-    """For results of a shape. Both operands have K as their last axis."""
+def _has_tma_strides(x: View) -> bool:
+    """The address must not choose the kernel, since it would then change the result's bits."""
+    return suits_tma(layout.without_repeats(x.window(x.shape, x.strides, -x.pointer), kept=2))
+
+
+def suits_tma(x: View) -> bool:
+    """Across K, `wgmma` reads only 16-bit floats. Elements of 8 bytes go through registers, either way."""
+    if is_along_k(x):
+        return fits_tensor_map(x)
+    return x.dtype.itemsize in (2, 8) and fits_tensor_map(layout.swap_last(x))
+
+
+def select_tensor_policy(plan: Plan, a: View, shape: Shape, instructions: str) -> TensorPolicy:
+    """For results of a shape."""
     size = a.dtype.itemsize
-    depth = LINE_BYTES // size
-    if size == 8:
-        instructions = "mma"
-    elif instructions == "wgmma" and _suit_tma(a, b):
-        # A second set of totals takes half of float8's registers.
-        pipelined = TensorPolicy(
-            128, 128 if _is_float8(a) else 256, depth, 256, _MOST_STAGES, instructions, True
-        )
-        if _fills(plan, pipelined, shape):
-            return pipelined
+    depth, instructions = LINE_BYTES // size, "mma" if size == 8 else instructions
     wide = instructions == "wgmma"
     large = TensorPolicy(128, 64 if size == 8 else 128, depth, 256 if wide else 128, 3, instructions)
     policy = large if _fills(plan, large, shape) else large._replace(rows=64, columns=64, threads=128)
@@ -100,12 +117,3 @@ def _fills(plan: Plan, policy: TensorPolicy, shape: Shape) -> bool:
     """Whether most of each tile is used, and at least half of the multiprocessors."""
     is_full = (2 * shape[-2] > policy.rows) & (2 * shape[-1] > policy.columns)
     return bool(is_full & (2 * bind_blocks(policy, shape) >= plan.sm_count))
-
-
-def _suit_tma(*operands: View) -> bool:
-    """`wgmma` reads only 16-bit floats across K."""
-    return all(
-        fits_tensor_map(x if is_along_k(x) else layout.swap_last(x))
-        and (x.dtype.itemsize == 2 or is_along_k(x))
-        for x in operands
-    )

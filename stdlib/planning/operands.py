@@ -126,9 +126,12 @@ class Output(NamedTuple):
     split: Const[bool]  # whether a result is a tuple, with a destination for each member
     extras: Any = ()  # sources of further arguments for `finish`
 
-    def store(self, origin: Index, fragment: Index, values: Any) -> None:
+    def results(self, origin: Index, fragment: Index, values: Any) -> Any:
         arguments = zip(values, *(extra.load(origin, fragment) for extra in self.extras), strict=True)
-        results = tuple(self.finish(*each) for each in arguments)
+        return tuple(self.finish(*each) for each in arguments)
+
+    def store(self, origin: Index, fragment: Index, values: Any) -> None:
+        results = self.results(origin, fragment, values)
         for at, destination in enumerate(self.destinations):
             destination.store(
                 origin, fragment, tuple(result[at] for result in results) if self.split else results

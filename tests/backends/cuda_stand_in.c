@@ -230,6 +230,15 @@ static int cuLaunchKernel(Word function, unsigned gx, unsigned gy, unsigned gz, 
     else module_table[function].busy = held;
     return NOTE_IN(stream, function);
 }
+typedef struct { int id, pad, value, rest[15]; } Attribute;
+typedef struct { unsigned sizes[7]; Word stream; Attribute *attributes; unsigned count; } Config;
+static int cuLaunchKernelEx(Config *config, Word function, void *parameters, void *extra) {
+    IN_CONTEXT;
+    REQUIRE(config->count == 1 && config->attributes->id == 6 && config->attributes->value == 1 && !(parameters && extra));
+    REQUIRE(!STREAM(config->stream).capture && config->sizes[0] && config->sizes[5]);
+    copy_watched(parameters);
+    return NOTE_IN(config->stream, function);
+}
 static int launch_in_legacy(Word function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                             unsigned shared, Word stream, void *parameters, void *extra) {
     return cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream ?: LEGACY, parameters, extra);
@@ -295,7 +304,7 @@ int cuGetProcAddress_v2(const char *name, void **out, int wanted, uint64_t flags
         F(cuModuleGetFunction), F(cuFuncGetAttribute), F(cuFuncSetAttribute), F(cuOccupancyMaxActiveBlocksPerMultiprocessor),
         F(cuLaunchKernel), F(cuStreamBeginCapture), F(cuStreamEndCapture), F(cuStreamIsCapturing), F(cuStreamGetCaptureInfo),
         F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphInstantiateWithFlags), F(cuGraphLaunch),
-        F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuTensorMapEncodeTiled), F(cuLaunchCooperativeKernel),
+        F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuTensorMapEncodeTiled), F(cuLaunchCooperativeKernel), F(cuLaunchKernelEx),
     };
     *out = 0;
     if (wanted > version()) return INVALID_VALUE;

@@ -467,5 +467,15 @@ def test_both_paths_pass_tensor_maps_and_launch_cooperatively(tmp_path):
             assert len(seen) == 1 and counter[0] not in seen
         with raises(ValueError, "all 9 blocks to run at once, and cuda:0 runs 8"):
             meet[9, 32](x)
+
+        @fc.kernel
+        def follow(x):
+            fc.await_earlier_launches()
+            x[0, 0] = 1
+
+        calls()
+        for _ in range(10):
+            follow[3, 32](x)
+        assert len(calls("cuLaunchKernelEx")) == 10 - general.count(follow) > 5
     """
     run(tmp_path, script, version=12000)

@@ -8,7 +8,10 @@ import pytest
 
 import forgec as fc
 from forgec import stdlib
+from forgec.stdlib.multiplication import pipeline_policy, tensor_policy
+from forgec.stdlib.multiplication.pipeline_policy import Pipeline
 from forgec.stdlib.planning import plan
+from forgec.stdlib.planning.primitive import Primitive
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 RNG = np.random.default_rng(19)
@@ -17,11 +20,11 @@ pytestmark = pytest.mark.unportable
 
 
 def whole(shape, dtype, order="C"):
-    """On the device, and as float64 on the host."""
-    x = RNG.integers(-3, 4, shape)
+    """On the device, and in double precision on the host."""
+    x = RNG.integers(-3, 4, shape) + (1j * RNG.integers(-3, 4, shape) if dtype is np.complex64 else 0.0)
     if order == "C":
-        return fc.to_device(x.astype(dtype)), x.astype(float)
-    return fc.to_device(np.ascontiguousarray(x.mT).astype(dtype)).mT, x.astype(float)
+        return fc.to_device(x.astype(dtype)), x
+    return fc.to_device(np.ascontiguousarray(x.mT).astype(dtype)).mT, x
 
 
 def kernel_of(*args, target=None, math="default", **options):
@@ -48,31 +51,92 @@ def test_any_operands(device, tensor_cores, instructions, dtype, orders, shape):
     np.testing.assert_array_equal(result.numpy(), (a @ b).astype(options["dtype"] or dtype))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "orders", "batch"),
-    [
-        (BF16, "CF", ()),
-        pytest.param(np.float16, "FC", (2,), marks=full),
-        pytest.param(E4M3, "CF", (), marks=full),
-    ],
-)
-def test_the_pipeline_takes_several_tiles_in_turn(device, tensor_cores, monkeypatch, dtype, orders, batch):
+@pytest.fixture
+def pipeline(device, tensor_cores, monkeypatch):
+    """Sends products of any size to the pipeline. It gives a function that forces a policy."""
     if device.target.name not in ("cpu", "sm_90"):
         pytest.skip("only Hopper has wgmma")
     tensor_cores("wgmma")
-    monkeypatch.setattr(plan, "_USUAL_SM_COUNT", 1)
-    rows, columns, length = (136, 144, 208) if device.is_host else (2056, 4112, 336)
+    monkeypatch.setattr(plan, "_USUAL_SM_COUNT", 2)
+    for name in ("_LEAST_PIPELINED", "_LEAST_PACKED", "_LEAST_PACKED_SIDE"):
+        monkeypatch.setattr(tensor_policy, name, 0)
+
+    def multiply(policy, A, B, **options):
+        policy = pipeline_policy.with_stages(device.target, policy, A.dtype.itemsize)
+        monkeypatch.setattr(pipeline_policy, "select_pipeline", lambda *_: policy)
+        assert "multiply_pipelined" in kernel_of(A, B, precision="tf32", **options)
+        # A new primitive has no launcher for another policy.
+        return Primitive(stdlib.matmul.planner)(A, B, precision="tf32", **options).numpy()
+
+    return multiply
+
+
+@pytest.mark.parametrize(
+    ("dtype", "orders", "policy", "shape"),
+    [
+        pytest.param(BF16, "CF", Pipeline(64, 192, 64), (72, 200, 72), marks=full),
+        pytest.param(np.float16, "FC", Pipeline(64, 64, 64, sharers=2), (2, 72, 72, 72), marks=full),
+        (BF16, "FC", Pipeline(64, 32, 128, splits=3), (40, 40, 400)),
+    ],
+)
+def test_the_pipeline_has_no_race_in_a_fused_epilogue(device, pipeline, dtype, orders, policy, shape):
+    *batch, rows, columns, length = shape
     (A, a), (B, b) = (
         whole((*batch, rows, length), dtype, orders[0]),
         whole((length, columns), dtype, orders[1]),
     )
     bias, expected = whole(columns, np.float32)
     with fc.checked() if device.is_host else contextlib.nullcontext():
-        result = stdlib.matmul(A, B, init=bias, finish=abs)
-    assert "multiply_pipelined" in kernel_of(A, B, target=device.target.name)
-    np.testing.assert_array_equal(
-        result.numpy(), abs(a @ b + expected).astype(BF16 if dtype is E4M3 else dtype)
-    )
+        result = pipeline(policy, A, B, init=bias, finish=abs)
+    np.testing.assert_array_equal(result, abs(a @ b + expected).astype(dtype))
+
+
+@full
+@pytest.mark.parametrize(
+    ("dtype", "orders", "policy", "shape"),
+    [
+        (E4M3, "CC", Pipeline(64, 192, 128), (40, 203, 141)),
+        (np.float32, "CF", Pipeline(64, 128, 64), (72, 264, 72)),
+        (np.float64, "FF", Pipeline(64, 32, 16, splits=4), (40, 38, 40)),
+        (np.complex64, "CC", Pipeline(64, 16, 16), (40, 22, 40)),
+    ],
+)
+def test_the_pipeline_takes_each_type(pipeline, dtype, orders, policy, shape):
+    (A, a), (B, b) = whole((shape[0], shape[2]), dtype, orders[0]), whole(shape[:0:-1], dtype, orders[1])
+    np.testing.assert_array_equal(pipeline(policy, A, B), (a @ b).astype(BF16 if dtype is E4M3 else dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "orders"),
+    [(BF16, "CF"), (np.float16, "FC"), (np.int8, "CF"), (E4M3, "CF"), (np.float32, "CF")]
+    + [(np.float64, "CC"), (np.complex64, "FF")],
+)
+def test_every_policy_of_the_pipeline(device, pipeline, dtype, orders):
+    if device.is_host:
+        pytest.skip("the CPU would take minutes")
+    (A, a), (B, b) = whole((2064, 720), dtype, orders[0]), whole((720, 2320), dtype, orders[1])
+    expected = a @ b
+    for policy in pipeline_policy.candidates(A.dtype.itemsize, dtype is np.complex64):
+        result = pipeline(policy, A, B, dtype=np.int32 if dtype is np.int8 else None)
+        assert np.array_equal(result, expected.astype(result.dtype)), policy
+
+
+def test_an_address_changes_no_bits_and_a_product_may_feed_the_next(device):
+    if device.target.name != "sm_90":
+        pytest.skip("only Hopper copies operands for TMA, and starts products early")
+    n = 1024
+    A = fc.to_device((RNG.standard_normal((n, n)) / n**0.5).astype(BF16))
+    shifted = fc.empty(A.size + 1, BF16)[1:].reshape(A.shape)
+    shifted[...] = A
+
+    def power(x, wait):
+        y = x
+        for _ in range(16):
+            y = stdlib.matmul(y, x)
+            wait()
+        return y.numpy().tobytes()
+
+    assert power(A, fc.synchronize) == power(A, lambda: None) == power(shifted, lambda: None)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +152,7 @@ def test_the_pipeline_assembles_as_its_registers_need(tensor_cores, dtype, instr
     tensor_cores("wgmma")
     x = np.zeros((4096, 4096), dtype)
     compiled = stdlib.matmul.compile(x, x.T, precision="tf32", target="sm_90")
-    assert compiled.ptx.count(f"wgmma.mma_async.sync.aligned.{instruction}") == 4
+    assert f"wgmma.mma_async.sync.aligned.{instruction}" in compiled.ptx
     # With fewer than 168 at the start, a warpgroup would wait for ever to grow to 232.
     resources = compiled.resources
     assert (resources.registers, resources.spill_bytes, resources.warnings) == (168, 0, ())

@@ -13,8 +13,10 @@ from forgec.compiler import abi
 from forgec.compiler.compiled import Compiled
 from forgec.errors import CompileError, DeviceError
 from forgec.ir.nodes import Program
+from forgec.ir.operations import Assembly
 
 _LOG_BYTES = 4096
+_AWAIT = "griddepcontrol.wait"  # with which a kernel waits for earlier launches by itself
 # Unloading may wait for the whole device, so a wait for one stream does it only for this many modules.
 _BATCH = 32
 
@@ -55,6 +57,7 @@ class CudaFunction:
         self.max_threads = int(self._call("inspect a kernel", cu.cuFuncGetAttribute, threads, self.handle))
         self.usage = Usage()
         self.is_cooperative = program.has_grid_barrier
+        self.starts_early = any(isinstance(op, Assembly) and _AWAIT in op.text for op in program.ops())
         self.offsets = abi.offsets(program) if abi.goes_by_pointers(program) else None
         self._dynamic_shared = 0
 

@@ -30,6 +30,7 @@ from forgec.runtime.views import View
 from forgec.types.scalars import BY_CLASS, FLOAT32, FLOAT64, Scalar
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # the keys of cuLaunchKernel's `extra`
+_OVERLAP = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 
 class _Ready(NamedTuple):
@@ -260,6 +261,8 @@ class Submission:
         r.constant(launch.function)
         sizes = *ready.grid, *ready.block, ready.shared_bytes
         args = int(launch.function.handle), *sizes, self._queue.handle, *parameters
+        if launch.function.starts_early and not program.has_grid_barrier:
+            name, args = "cuLaunchKernelEx", (self._early_start(sizes), args[0], *parameters)
         # The driver blocks while its queue is full, so other threads get the GIL meanwhile.
         thread = r.call("PyEval_SaveThread")
         with self._in_context(driver):
@@ -267,6 +270,12 @@ class Submission:
         r.call("PyEval_RestoreThread", thread)
         with r.when(status):
             r.raise_unless(objects.invoke(r, driver.fail, objects.new_integer(status)))
+
+    def _early_start(self, sizes: Sequence[Word | int]) -> Word:
+        """A `CUlaunchConfig` whose one attribute lets the kernel overlap the end of the one before it."""
+        attribute, config = _fill(self._r.room(9 * WORD), [_OVERLAP, 1, *[0] * 7]), self._r.room(7 * WORD)
+        _fill(config + 4 * WORD, [self._queue.handle, attribute, 1])
+        return _fill(config, sizes, 4)
 
     @contextlib.contextmanager
     def _in_context(self, driver: Driver) -> Iterator[None]:

@@ -1,0 +1,111 @@
+"""Selects the policy of Hopper's pipelined product: its tile, its stages, and what a cluster shares."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from forgec.compiler.target import Target
+from forgec.runtime.integers import maximum, minimum
+from forgec.runtime.views import Shape, View
+from forgec.stdlib.multiplication.policy import bind_blocks
+from forgec.stdlib.planning.placement import ceil_divide
+from forgec.stdlib.planning.plan import Plan
+from forgec.stdlib.tile.staging import LINE_BYTES
+
+WARPGROUP = 128
+WARP_ROWS = 16
+EPILOGUE_BYTES = 2 * WARP_ROWS * LINE_BYTES  # of shared memory, for each warp
+_BARRIER_BYTES = 1024
+_MOST_STAGES = 8
+_BAND_ROWS = 2048
+# A cluster lies in one group of multiprocessors, which has at least this many.
+_GROUP = 16
+
+
+class Span(NamedTuple):
+    """The results of one cluster, for `locate_block`."""
+
+    rows: int
+    columns: int
+    band: int
+
+
+class Pipeline(NamedTuple):
+    """A block computes `rows` by `columns` results, `depth` terms at a time, with a warp for each 16 rows."""
+
+    rows: int
+    columns: int
+    depth: int
+    stages: int = 0
+    sharers: int = 1  # a cluster of blocks, one above another, that each fetch a part of B for them all
+    splits: int = 1  # a cluster of blocks with the same tile, that each take a part of K
+    band_rows: int = _BAND_ROWS
+    delay: int = 1
+    early: bool = True
+    balanced: bool = True
+
+    @property
+    def warps(self) -> int:
+        """Those that multiply."""
+        return self.rows // WARP_ROWS
+
+    @property
+    def block(self) -> int:
+        return 32 * self.warps + WARPGROUP
+
+    @property
+    def cluster(self) -> int:
+        return self.sharers * self.splits
+
+    @property
+    def span(self) -> Span:
+        rows = self.rows * self.sharers
+        return Span(rows, self.columns, self.band_rows // rows)
+
+
+def select_pipeline(plan: Plan, a: View, shape: Shape) -> Pipeline:
+    """The one that should finish first, for results of a shape. K is the last axis of `a`."""
+    size = a.dtype.itemsize
+    policies = candidates(size, a.dtype.kind == "c")
+    durations = [_duration(each, shape, a.shape[-1], size, plan.sm_count) for each in policies]
+    return with_stages(plan.target, policies[durations.index(minimum(*durations))], size)
+
+
+def with_stages(target: Target, policy: Pipeline, size: int) -> Pipeline:
+    room = target.limits.shared_bytes - policy.warps * EPILOGUE_BYTES - _BARRIER_BYTES
+    stage = (policy.rows + policy.columns) * policy.depth * size
+    return policy._replace(stages=min(room // stage, _MOST_STAGES))
+
+
+def candidates(size: int, is_complex: bool) -> list[Pipeline]:
+    depth = LINE_BYTES // size
+    if size == 8:
+        tiles = [Pipeline(128, 64 if is_complex else 128, depth), Pipeline(64, 32, depth)]
+        return [*tiles, tiles[1]._replace(splits=4)]
+    tiles = [Pipeline(128, columns, depth) for columns in (256, 192, 128)]
+    tiles += [Pipeline(64, columns, 2 * depth) for columns in (128, 64, 32)]
+    return tiles + [tiles[at]._replace(splits=splits) for at, splits in ((2, 2), (2, 3), (4, 2), (4, 4))]
+
+
+def _resident(policy: Pipeline, sm_count: int) -> int:
+    """How many clusters run at once."""
+    is_small = policy.cluster <= 2
+    return max(sm_count // policy.cluster if is_small else sm_count // _GROUP * (_GROUP // policy.cluster), 1)
+
+
+def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: int) -> int:
+    """An estimate, in cycles."""
+    waves = ceil_divide(bind_blocks(policy.span, shape), _resident(policy, sm_count))
+    lines = ceil_divide(length, policy.depth * policy.splits) * (policy.depth * size // LINE_BYTES)
+    multiplying = policy.rows * policy.columns // (8 if size == 8 else 32) + 64 * (policy.rows == 64)
+    fetching = (minimum(policy.rows, shape[-2]) + policy.columns // policy.sharers) * 5 // 2
+    return waves * (lines * maximum(multiplying, fetching) + 400 + 2500 * (policy.splits > 1))
+
+
+def bind_grid(policy: Pipeline, count: int, sm_count: int) -> int:
+    """For `count` spans. Persistent clusters take equal shares, so that each wave is a compact patch."""
+    if policy.splits > 1:
+        return count * policy.cluster
+    if not policy.balanced:
+        return minimum(count, _resident(policy, sm_count)) * policy.cluster
+    return ceil_divide(count, ceil_divide(count, _resident(policy, sm_count))) * policy.cluster
