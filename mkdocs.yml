@@ -11,14 +11,14 @@ validation:
 theme:
   name: material
   font: false
-  features: [navigation.sections, navigation.footer, content.code.copy]
+  features: [navigation.sections, navigation.footer, toc.integrate, content.code.copy]
 markdown_extensions:
   - tables
   - pymdownx.superfences
   - pymdownx.snippets: {check_paths: true, dedent_subsections: true}
   - toc: {permalink: true, toc_depth: 3}
 nav:
-  - index.md
+  - Overview: index.md
   - Tutorials:
       - tutorials/first-kernel.md
       - tutorials/gpu.md
