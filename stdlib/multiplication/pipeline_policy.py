@@ -20,6 +20,9 @@ _MOST_STAGES = 8
 _BAND_ROWS = 2048
 # A cluster lies in one group of multiprocessors, which has at least this many.
 _GROUP = 16
+# Bytes in a cycle: from the L2 cache to one multiprocessor, and from memory to them all.
+_CACHE_RATE, _MEMORY_RATE = 50, 1600
+_WAIT_CYCLES, _END_CYCLES, _SPLIT_CYCLES = 64, 400, 1500
 
 
 class Span(NamedTuple):
@@ -84,7 +87,8 @@ def candidates(size: int, is_complex: bool) -> list[Pipeline]:
         return [*tiles, tiles[1]._replace(splits=4)]
     tiles = [Pipeline(128, columns, depth) for columns in (256, 192, 128)]
     tiles += [Pipeline(64, columns, 2 * depth) for columns in (128, 64, 32)]
-    return tiles + [tiles[at]._replace(splits=splits) for at, splits in ((2, 2), (2, 3), (4, 2), (4, 4))]
+    shapes = (128, 256, 2), (128, 192, 4), (128, 128, 2), (128, 128, 3), (64, 64, 2), (64, 64, 4)
+    return tiles + [Pipeline(rows, columns, 128 // rows * depth, splits=n) for rows, columns, n in shapes]
 
 
 def _resident(policy: Pipeline, sm_count: int) -> int:
@@ -94,12 +98,18 @@ def _resident(policy: Pipeline, sm_count: int) -> int:
 
 
 def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: int) -> int:
-    """An estimate, in cycles."""
+    """An estimate in cycles, with wave quantisation: a partial wave takes as long as a full one."""
+    (rows, columns), area = shape[-2:], policy.rows * policy.columns
     waves = ceil_divide(bind_blocks(policy.span, shape), _resident(policy, sm_count))
-    lines = ceil_divide(length, policy.depth * policy.splits) * (policy.depth * size // LINE_BYTES)
-    multiplying = policy.rows * policy.columns // (8 if size == 8 else 32) + 64 * (policy.rows == 64)
-    fetching = (minimum(policy.rows, shape[-2]) + policy.columns // policy.sharers) * 5 // 2
-    return waves * (lines * maximum(multiplying, fetching) + 400 + 2500 * (policy.splits > 1))
+    panels = ceil_divide(length, policy.depth * policy.splits) * (policy.depth * size // LINE_BYTES)
+    # For a panel, which is 128 bytes of K. A lone warpgroup has no other to cover its waits.
+    multiplying = area // (8 if size == 8 else 32) + _WAIT_CYCLES * (policy.rows == 64)
+    lines = minimum(policy.rows, rows) + minimum(policy.columns, columns) // policy.sharers
+    busy = waves * panels * maximum(multiplying, lines * LINE_BYTES // _CACHE_RATE)
+    reading = (rows + columns) * length * size // _MEMORY_RATE
+    ending = _END_CYCLES + (_SPLIT_CYCLES + area // 16) * (policy.splits > 1)
+    # Multiplying hides reading from memory, or the reverse, but never quite.
+    return maximum(busy, reading) + minimum(busy, reading) // 32 + waves * ending
 
 
 def bind_grid(policy: Pipeline, count: int, sm_count: int) -> int:
