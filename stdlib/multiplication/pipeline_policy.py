@@ -18,8 +18,6 @@ EPILOGUE_BYTES = 2 * WARP_ROWS * LINE_BYTES  # of shared memory, for each warp
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 8
 _BAND_ROWS = 2048
-# A cluster lies in one group of multiprocessors, which has at least this many.
-_GROUP = 16
 # Bytes in a cycle: from the L2 cache to one multiprocessor, and from memory to them all.
 _CACHE_RATE, _MEMORY_RATE = 50, 1600
 _WAIT_CYCLES, _END_CYCLES, _SPLIT_CYCLES = 64, 400, 1500
@@ -92,9 +90,8 @@ def candidates(size: int, is_complex: bool) -> list[Pipeline]:
 
 
 def _resident(policy: Pipeline, sm_count: int) -> int:
-    """How many clusters run at once."""
-    is_small = policy.cluster <= 2
-    return max(sm_count // policy.cluster if is_small else sm_count // _GROUP * (_GROUP // policy.cluster), 1)
+    """How many clusters run at once. Each lies in one group of multiprocessors, so large ones leave gaps."""
+    return max((sm_count if policy.cluster <= 2 else sm_count * 10 // 11) // policy.cluster, 1)
 
 
 def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: int) -> int:
