@@ -25,7 +25,7 @@ from forgec.frontend.lowlevel import (
 )
 from forgec.intrinsics.aliases import Array, DType, Number
 from forgec.intrinsics.memory import local_array
-from forgec.intrinsics.meta import has_checks, typeof
+from forgec.intrinsics.meta import has_checks, is_constant, typeof
 from forgec.intrinsics.position import lane_idx, thread_rank, warp_size
 from forgec.intrinsics.vectors import locate_run, vload, vstore
 from forgec.intrinsics.warp import shuffle, warp_barrier
@@ -55,7 +55,8 @@ class MatrixDescriptor(NamedTuple):
 
     The operand lies in lines of `swizzle` bytes (32, 64 or 128), swizzled as TMA does it. A line runs along
     K, or with `transposed` along M or N. `start` is the index that the slice's first element would have
-    without the swizzle. `leading` is the bytes from a transposed line to its continuation.
+    without the swizzle. `leading` is the bytes from a transposed line to its continuation. `offset` is
+    added to `start`, so that slices with one `start` share a register.
     """
 
     memory: Any
@@ -63,6 +64,7 @@ class MatrixDescriptor(NamedTuple):
     swizzle: Const[int]
     transposed: Const[bool] = False
     leading: Const[int] = 16
+    offset: Const[int] = 0
 
 
 @compile_time
@@ -123,7 +125,7 @@ def wgmma(total: Fragment, a: tuple[Any, ...], b: tuple[MatrixDescriptor, ...]) 
         in_registers = not isinstance(left, MatrixDescriptor)
         fragments = typeof(left) if in_registers else _check_descriptor(left, 4), _check_descriptor(right, 2)
         _check_fragments("wgmma", typeof(total), len(total), fragments[0], 4, fragments[1], 2)
-    return multiply_group(total, a, b)
+    return multiply_group(total, a, b, all(is_constant(value) and value == 0 for value in total))
 
 
 def _require_warps(name: str) -> None:
@@ -237,7 +239,9 @@ def _places(start: int, count: int, elements: int, transposed: bool) -> tuple[in
 
 
 @intrinsic(Effect.READ | Effect.COLLECTIVE, like_first)
-def multiply_group(total: Fragment, a: tuple[Any, ...], b: tuple[MatrixDescriptor, ...]) -> Fragment:
+def multiply_group(
+    total: Fragment, a: tuple[Any, ...], b: tuple[MatrixDescriptor, ...], is_zero: bool
+) -> Fragment:
     """In flat loops, since LLVM would unroll short inner ones, which is slow to compile."""
     type_, depth = typeof(total[0]), 32 // b[0].memory.itemsize
     sums, rows = local_array((len(total) // 4, 2, 2), type_), local_array((2, depth), type_)
@@ -277,7 +281,7 @@ def _element(matrix: MatrixDescriptor, row: int, k: int) -> Number:
     else:
         offset = row * width + k * size
     base = address_of(pointer_to(matrix.memory, 0, "read"))
-    address = base + matrix.start * size + offset
+    address = base + (matrix.start + matrix.offset) * size + offset
     index = ((address ^ (address >> 7) % (width // 16) * 16) - base) // size
     if option("checked"):
         assert index >= 0, "a MatrixDescriptor reaches before its array, which is misaligned"

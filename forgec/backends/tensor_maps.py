@@ -14,12 +14,18 @@ from forgec.types.arrays import SMALL_LIMIT
 MOST_RANK, LONGEST_BOX = 5, 256
 UNIT = 16  # the bytes that TMA moves together
 ITEMSIZES, SWIZZLES = (1, 2, 4, 8), (0, 32, 64, 128)
+RAGGED_BITS = 30  # Two indices of so many bits count the units of all 2**64 addresses.
 # The words of a map on the CPU. Each list has the innermost axis first, and BOX has BOX_BITS for each.
 ADDRESS, SWIZZLE, BOX, EXTENTS = range(4)
 STRIDES, WORDS, BOX_BITS = EXTENTS + MOST_RANK, 16, 9
 
 _DRIVER_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned `CUtensorMapDataType` of each size
 _NOT_INTERLEAVED, _FETCH_256_BYTES, _FILL_WITH_ZEROS = 0, 3, 0
+
+
+def is_stride(n: Any) -> Any:
+    """Whether TMA takes it for an axis other than the last."""
+    return (n > 0) & (n < 2**40) & (n & UNIT - 1 < 1)
 
 
 class Tensor(NamedTuple):
@@ -40,6 +46,15 @@ class Tensor(NamedTuple):
             steps[at] += (extent <= 1) * ((UNIT if at else itemsize) - steps[at])
         return cls(address, extents, steps, itemsize)
 
+    @classmethod
+    def for_tiling(cls, address: Any, shape: Sequence[Any], strides: Sequence[Any], tiling: Tiling) -> Tensor:
+        """A ragged map is one box, which two more axes move to any address. Every array can have one."""
+        if not tiling.is_ragged:
+            return cls.of(address, shape, strides, tiling.itemsize, tiling.axes)
+        stride = strides[tiling.axes[0]] if tiling.axes else UNIT
+        steps = [tiling.itemsize, UNIT + is_stride(stride) * (stride - UNIT), UNIT, UNIT << RAGGED_BITS]
+        return cls(address & -UNIT, [*tiling.box[:1:-1], *[1 << RAGGED_BITS] * 2], steps, tiling.itemsize)
+
     def rules(self, is_stored: bool) -> list[tuple[Any, str]]:
         """Whether each of TMA's demands is met, with the words for it."""
         first, *others = self.strides
@@ -50,13 +65,7 @@ class Tensor(NamedTuple):
             ),
             (self.address & UNIT - 1 < 1, "an address that is a multiple of 16"),
             ((first <= self.itemsize) & (first >= self.itemsize), "a contiguous last axis"),
-            *(
-                (
-                    (n > 0) & (n < 2**40) & (n & UNIT - 1 < 1),
-                    "strides that are positive multiples of 16 bytes",
-                )
-                for n in others
-            ),
+            *((is_stride(n), "strides that are positive multiples of 16 bytes") for n in others),
             # The hardware would write past the end of a row, up to the next multiple.
             (
                 not is_stored or self.extents[0] * self.itemsize & UNIT - 1 < 1,

@@ -20,7 +20,7 @@ from forgec.frontend.semantics.comparisons import MIRRORED
 from forgec.frontend.semantics.conversions import as_int, convert, host_converter, materialize, widen
 from forgec.frontend.semantics.extents import constant_shape
 from forgec.frontend.semantics.reads import fold
-from forgec.frontend.semantics.sequences import as_sequence, each, single_use
+from forgec.frontend.semantics.sequences import as_sequence, each, started_by_its_loop
 from forgec.frontend.syntax import messages
 from forgec.frontend.values import (
     NONE,
@@ -92,7 +92,7 @@ __all__ = [
     "place_of",
     "small_arrays",
     "unions",
-    "single_use",
+    "started_by_its_loop",
     "type_of",
     "ufunc_loop",
     "widen",

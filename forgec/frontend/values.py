@@ -167,6 +167,8 @@ class Sequence:
     unrolled: bool = False
     range: tuple[AbstractValue, AbstractValue, AbstractValue] | None = None
     use: Callable[[], None] | None = None  # of an iterator, which refuses a second use
+    # Of an iterator that works ahead. It is told whether every item will be taken, and gives the sequence.
+    start: Callable[[bool], Sequence] | None = None
 
 
 @dataclass(slots=True, eq=False)

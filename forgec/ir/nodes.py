@@ -106,6 +106,7 @@ class Tiling(NamedTuple):
     itemsize: int
     swizzle: int
     is_stored: bool
+    is_ragged: bool = False  # whether it serves any view with the stride of `axes`, which has one or none
 
 
 class Parameter(NamedTuple):

@@ -31,7 +31,8 @@ from forgec.runtime.specializations import Specialization
 _READERS: dict[str, Any] = {
     "global": Global,
     "cell": Cell,
-    "extent": Extent,
+    "shape": Extent,
+    "strides": lambda axis: Extent(axis, "strides"),
     "attribute": operator.attrgetter,
 }
 
@@ -119,7 +120,7 @@ def _write_step(step: Capture) -> list[Any]:
     if isinstance(read, Cell):
         return ["cell", read.position, *step.parents, step.guards_type]
     if isinstance(read, Extent):
-        return ["extent", read.axis, *step.parents, step.guards_type]
+        return [read.part, read.axis, *step.parents, step.guards_type]
     if isinstance(read, operator.attrgetter):
         return ["attribute", *read.__reduce__()[1], *step.parents, step.guards_type]
     raise Nameless

@@ -136,7 +136,7 @@ def grid_counter(queue: Queue) -> View:
 
 
 def _tensor_map(view: View, tiling: Tiling, name: str, device: Device) -> bytes:
-    tensor = Tensor.of(view.pointer, view.shape, view.strides, tiling.itemsize, tiling.axes)
+    tensor = Tensor.for_tiling(view.pointer, view.shape, view.strides, tiling)
     for is_met, demand in tensor.rules(tiling.is_stored):
         if not is_met:
             raise ValueError(

@@ -20,7 +20,7 @@ from forgec.frontend.lowlevel import (
 from forgec.intrinsics import matrices
 from forgec.intrinsics.aliases import Array
 from forgec.intrinsics.matrices import OPERANDS, Fragment, MatrixDescriptor, per_word
-from forgec.intrinsics.meta import is_constant, typeof
+from forgec.intrinsics.meta import typeof
 from forgec.types.scalars import Scalar
 
 _SUMS = {"float32": ("f32", "f"), "float64": ("f64", "d"), "int32": ("s32", "r")}
@@ -100,52 +100,56 @@ def _stmatrix(count: int, transposed: bool) -> tuple[str, str]:
 
 
 @override(matrices.multiply_group, "cuda")
-def _multiply_group(total: Fragment, a: tuple[Any, ...], b: tuple[MatrixDescriptor, ...]) -> Fragment:
+def _multiply_group(
+    total: Fragment, a: tuple[Any, ...], b: tuple[MatrixDescriptor, ...], is_zero: bool
+) -> Fragment:
     if target("architecture") != 90:
         refuse("of NVIDIA's GPUs only sm_90 has wgmma", "use `fc.mma`, or `stdlib.tile.dot`")
     operands: Any = ()
-    majors: Any = ()
+    steps: Any = ()
     for left, right in zip(a, b, strict=True):
         in_registers = not isinstance(left, MatrixDescriptor)
-        operands += (*(_words(left) if in_registers else (_descriptor(left),)), _descriptor(right))
-        majors += ((None if in_registers else left.transposed, right.transposed),)
-    is_zero = all(is_constant(value) and value == 0 for value in total)
-    code = _wgmma(typeof(b[0].memory.dtype.type(0)), len(total), majors, is_zero)
+        operands += (*(_words(left) if in_registers else (_start(left),)), _start(right))
+        steps += ((None if in_registers else _constants(left), _constants(right)),)
+    code = _wgmma(typeof(b[0].memory.dtype.type(0)), len(total), steps, is_zero)
     return assembly(*code, typeof(total), *(() if is_zero else total), *operands)
 
 
-def _descriptor(matrix: MatrixDescriptor) -> np.uint64:
-    """Its fields count 16 bytes: the start, the leading offset, and the stride from 8 lines to the next."""
-    address = np.uint32(address_of(pointer_to(matrix.memory, matrix.start, "read")))
-    return np.uint64((address & 0x3FFFF) >> 4) | _descriptor_bits(matrix.leading, matrix.swizzle)
+def _start(matrix: MatrixDescriptor) -> np.uint32:
+    """A descriptor's first field. It counts 16 bytes, as the leading offset and the stride of 8 lines do."""
+    base = np.uint32(address_of(pointer_to(matrix.memory, 0, "read"))) & 0x3FFFF
+    return base + np.uint32(matrix.start * matrix.memory.itemsize) >> 4
+
+
+def _constants(matrix: MatrixDescriptor) -> tuple[int, int, bool]:
+    """What to add to that field for the descriptor's low word, its high word, and whether to transpose."""
+    low = matrix.offset * matrix.memory.itemsize // 16 + (matrix.leading // 16 << 16)
+    return low, 8 * matrix.swizzle // 16 | (3 - matrix.swizzle // 64) << 30, matrix.transposed
 
 
 @compile_time
-def _descriptor_bits(leading: int, swizzle: int) -> np.uint64:
-    return np.uint64(leading // 16 << 16 | 8 * swizzle // 16 << 32 | {128: 1, 64: 2, 32: 3}[swizzle] << 62)
-
-
-@compile_time
-def _wgmma(
-    element: Scalar, count: int, majors: tuple[tuple[bool | None, bool], ...], is_zero: bool
-) -> tuple[str, str]:
+def _wgmma(element: Scalar, count: int, steps: tuple[Any, ...], is_zero: bool) -> tuple[str, str]:
     """One piece of assembly, since ptxas serialises the steps if anything comes between them.
 
-    A total that `is_zero` is no operand: the first step overwrites it, which saves clearing its registers.
+    It makes the descriptors itself, or LLVM would keep each in two registers throughout a loop. A total that
+    `is_zero` is no operand: the first step overwrites it, which saves clearing its registers.
     """
     name, sums = OPERANDS[element.name]
     shape = f"m64n{2 * count}k{8 * per_word(element)}"
     opcode = f"wgmma.mma_async.sync.aligned.{shape}.{_SUMS[sums.name][0]}.{name}.{name}"
-    lines, constraints = ["wgmma.fence.sync.aligned;"], _accumulators(sums, count)
-    constraints = constraints[:count] if is_zero else constraints
-    for step, (a_transposed, b_transposed) in enumerate(majors):
-        first = len(constraints)
-        constraints += ["l", "l"] if a_transposed is not None else ["r", "r", "r", "r", "l"]
-        a = f"${first}" if a_transposed is not None else _registers(first, 4)
+    lines = ["{ .reg .b32 low; .reg .b64 a, b;", "wgmma.fence.sync.aligned;"]
+    constraints = _accumulators(sums, count)[: count if is_zero else None]
+    for step, matrices_ in enumerate(steps):
+        operands = [_registers(0, count)]
+        for role, matrix in zip("ab", matrices_, strict=True):
+            first = len(constraints)
+            constraints += ["r"] * (1 if matrix else 4)
+            operands.append(role if matrix else _registers(first, 4))
+            if matrix:
+                lines.append(f"add.u32 low, ${first}, {matrix[0]}; mov.b64 {role}, {{low, {matrix[1]}}};")
         # The immediates keep the total, scale neither operand, and say which are transposed.
         flags = [step > 0 or not is_zero] + [True, True] * (element.kind == "f")
-        flags += [flag for flag in (a_transposed, b_transposed) if flag is not None and element.size == 2]
-        immediates = ", ".join(str(int(flag)) for flag in flags)
-        lines.append(f"{opcode} {_registers(0, count)}, {a}, ${len(constraints) - 1}, {immediates};")
-    lines += ["wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"]
+        flags += [matrix[2] for matrix in matrices_ if matrix and element.size == 2]
+        lines.append(f"{opcode} {', '.join(operands + [str(int(flag)) for flag in flags])};")
+    lines += ["wgmma.commit_group.sync.aligned; }", "wgmma.wait_group.sync.aligned 0;"]
     return "\n".join(lines), ",".join(constraints)

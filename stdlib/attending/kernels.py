@@ -74,12 +74,11 @@ def pull_back_queries(
     )
     softmax, sums = start_softmax(policy.rows, type_), tile.zeros(queries.shape, type_)
     for step, (keys, values) in enumerate(_keys_and_values(problem, batch, head, 0, end, policy)):
-        window, products = (
-            Window(batch, head, top, step * policy.step, end),
-            _dot(queries, keys.T, None, policy),
-        )
+        window = Window(batch, head, top, step * policy.step, end)
+        # The second product runs while the threads take the softmax of the first.
+        products, slopes = _dot(queries, keys.T, None, policy), _dot(given, values.T, None, policy)
         softmax, weights, correction = softmax.absorb(window.scores(products, problem), problem)
-        change = window.pull_back(products, weights, _dot(given, values.T, None, policy) - mean, problem)
+        change = window.pull_back(products, weights, slopes - mean, problem)
         sums = _dot(change.astype(keys.dtype), keys, sums * correction, policy)
     tile.store(gradient[batch, head, top:], sums * softmax.factor)
     for at, column in enumerate((base_of(softmax.largest), softmax.factor, mean)):
@@ -107,10 +106,10 @@ def pull_back_keys(
         steps = tile.stream(tuple(x[batch, head, start:] for x in arrays), shapes, 0, stages=policy.stages)
         for step, (queries, given, base, factor, mean) in enumerate(steps):
             window = Window(batch, head, start + step * policy.step, top, problem.k.shape[2], 1)
-            products = _dot(keys, queries.T, None, policy)
+            products, slopes = _dot(keys, queries.T, None, policy), _dot(values, given.T, None, policy)
             weights = problem.exp(window.scores(products, problem) - base) * factor
             value_sums = _dot(weights.astype(given.dtype), given, value_sums, policy)
-            change = window.pull_back(products, weights, _dot(values, given.T, None, policy) - mean, problem)
+            change = window.pull_back(products, weights, slopes - mean, problem)
             key_sums = _dot(change.astype(queries.dtype), queries, key_sums, policy)
     tile.store(for_keys[batch, shared_head, top:], key_sums)
     tile.store(for_values[batch, shared_head, top:], value_sums)

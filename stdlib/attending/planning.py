@@ -21,6 +21,7 @@ from forgec.stdlib.planning.placement import ceil_divide
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
 from forgec.stdlib.planning.results import Results
+from forgec.types.arrays import SMALL_LIMIT
 from forgec.types.scalars import FLOAT32, FLOAT64, Scalar
 
 _DEEPEST = 256
@@ -127,6 +128,8 @@ def _problem(plan: Plan, q: object, k: object, v: object, causal: bool, scale: A
         raise TypeError(f"`scale` must be a number, not {arguments.describe(scale)}")
     type_ = FLOAT64 if element is FLOAT64 else FLOAT32
     if score is not None:
+        if (length := maximum(q.shape[2], k.shape[2])) > SMALL_LIMIT:
+            raise ValueError(f"with `score`, attention takes lengths below 2**31, not {length}")
         given = inference.result_type(
             plan.target, arguments.function(score, "score"), type_, *[Uniform(0)] * 4
         )

@@ -13,6 +13,8 @@ from forgec.stdlib.planning.plan import Plan
 _SHORTEST = 16  # extent that `tile.dot` takes
 # The registers that a thread may spend on sums, and on those and scores together.
 _SUM_REGISTERS, _TILE_REGISTERS = 128, 192
+_WGMMA_REGISTERS = 224  # for the second, since `wgmma` reads its other operands from shared memory
+_WGMMA_STAGES = 3
 _SPARE_BYTES = 4096
 
 
@@ -58,23 +60,25 @@ def select_policy(plan: Plan, q: View, v: View, length: int, demand: Demand) -> 
     words = max(size // 4, 1)
     while rows > _SHORTEST and rows * sums * words > _SUM_REGISTERS * threads:
         rows //= 2
-    while (
-        step > _SHORTEST
-        and rows * (sums + 3 * demand.products * step // 2) * words > _TILE_REGISTERS * threads
-    ):
+    registers = threads * (_WGMMA_REGISTERS if instructions == "wgmma" else _TILE_REGISTERS)
+    while step > _SHORTEST and rows * (sums + 3 * demand.products * step // 2) * words > registers:
         step //= 2
-    stages = 2
-    # The weights pass through shared memory too, unless they are fragments already.
-    while (
-        size * (rows * (held + step) + stages * step * sum(depths)) + _SPARE_BYTES
-        > plan.target.limits.shared_bytes
-    ):
+    while not (stages := _stages(plan, rows, step, threads, size, held, sum(depths))) > 1:
         if max(rows, step) > _SHORTEST:
             rows, step = (rows, step // 2) if step >= rows else (rows // 2, step)
-        elif stages > 1:
-            stages = 1
+        elif stages:
+            break
         else:
             raise ValueError(
                 f"attention on {q.dtype} at these depths does not fit the shared memory of {plan.target}"
             )
+    stages = min(stages, _WGMMA_STAGES if instructions == "wgmma" else 2)
     return AttentionPolicy(rows, step, depths[0], depths[1], threads, stages, instructions)
+
+
+def _stages(plan: Plan, rows: int, step: int, threads: int, size: int, held: int, streamed: int) -> int:
+    """How many fit. The weights pass through shared memory too, unless each warp has whole rows of them."""
+    are_fragments = plan.target.family == "cuda" and size == 2 and 2 * rows >= threads
+    scratch = 0 if are_fragments else rows * step * size + _SPARE_BYTES
+    room = plan.target.limits.shared_bytes - rows * held * size - scratch - _SPARE_BYTES // 2
+    return max(room // (step * streamed * size), 0)

@@ -11,6 +11,7 @@ from forgec.frontend.lowlevel import target
 from forgec.intrinsics import asm, typeof
 from forgec.intrinsics.derivatives import jvp
 from forgec.stdlib import tile
+from forgec.types.arrays import SMALL_LIMIT
 from forgec.types.composites import Const
 
 # NumPy's type stubs do not say that its functions take a tile and give one.
@@ -68,10 +69,7 @@ class Window(NamedTuple):
         """`f` of each product and of `problem.score` for its place, or past an edge for the nearest."""
 
         def at(product: Any, i: np.int32, j: np.int32) -> Any:
-            query, key = (
-                min(self.query + int(i), problem.q.shape[2] - 1),
-                min(self.key + int(j), self.end - 1),
-            )
+            query, key = _clamped(self.query, i, problem.q.shape[2]), _clamped(self.key, j, self.end)
 
             def score(s: Any) -> Any:
                 return typeof(s)(problem.score(s, self.batch, self.head, query, key))
@@ -100,6 +98,11 @@ class Window(NamedTuple):
             return weights * excess * problem.scale
         slopes = self.apply(lambda score, s: jvp(score, (s,), (problem.scale,))[1], products, problem)
         return np.where(weights == 0, 0, weights * excess * slopes)
+
+
+def _clamped(first: int, offset: np.int32, end: int) -> int:
+    """In 32 bits, which makes it one instruction."""
+    return int(min(np.uint32(first) + np.uint32(offset), np.uint32(end - 1)) & SMALL_LIMIT)
 
 
 class Softmax(NamedTuple):

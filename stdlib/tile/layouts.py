@@ -201,3 +201,18 @@ def picks(source: Layout, target: Layout) -> tuple[int, ...] | None:
         return None
     registers = {offset: at for at, offset in enumerate(offsets(source))}
     return tuple(registers[offset] for offset in offsets(target))
+
+
+@compile_time
+def with_longer_runs(layout: Layout) -> tuple[Any, ...]:
+    """With the lanes' first two steps traded for registers', and that with each run's registers together."""
+    (shape, threads, registers), lanes, traded = layout, ((0, 2), (0, 4)), ((0, 8), (0, 16))
+    if threads[:2] != lanes or registers[:4] != ((0, 1), (8, 0), *traded):
+        return None, None
+    orders = ((0, 1), (8, 0), *lanes), ((0, 1), *lanes, (8, 0))
+    return tuple(Layout(shape, traded + threads[2:], first + registers[4:]) for first in orders)
+
+
+@compile_time
+def without_bit(count: int, bit: int) -> tuple[int, ...]:
+    return tuple(at for at in range(count) if not at & bit)

@@ -69,21 +69,21 @@ def best_instructions() -> str:
 
 def publish() -> None:
     """A barrier, after which `wgmma` too sees what threads have written to shared memory."""
-    if _has_tensor_cores() and _architecture() == 90:
+    if has_tensor_cores() and _architecture() == 90:
         async_proxy_fence()
     barrier()
 
 
 def choose(wanted: str, element: Scalar, layout: Layout, depth: int) -> str:
     """The first instructions from `wanted` on that can do this product here."""
-    if not _has_tensor_cores() or wanted == "plain" or depth < 8 * per_word(element):
+    if not has_tensor_cores() or wanted == "plain" or depth < 8 * per_word(element):
         return "plain"
     if wanted == "wgmma" and _architecture() == 90 and _suits_wgmma(element, layout):
         return "wgmma"
     return "mma" if _architecture() >= first_architecture(element) else "plain"
 
 
-def _has_tensor_cores() -> bool:
+def has_tensor_cores() -> bool:
     return target("family") in ("cuda", "cpu") and warp_size() == 32 and not option("differentiated")
 
 
@@ -200,24 +200,27 @@ def multiply_by_groups(total: Fragment, layout: Layout, a: Operand, b: Operand) 
     results: Any = ()
     for block, row in enumerate(blocks):
         xs = tuple(
-            _fragment(a, block, k) if left is None else _describe(left, (top & -64) + row, k) for k in steps
+            _fragment(a, block, k) if left is None else _describe(left, top & -64, row, k) for k in steps
         )
         for column in unroll(range(0, columns, width)):
-            ys = tuple(_describe(right, (first & -8) + column, k) for k in steps)
+            ys = tuple(_describe(right, first & -8, column, k) for k in steps)
             sums = total[len(results) : len(results) + width // 2]
             if size == 1 and b.element.kind == "f":
                 # Hopper adds up float8 products in fewer bits than float32 has, so each sum is kept short.
-                part = wgmma((zero_of(typeof(sums[0])),) * len(sums), xs, ys)
+                part = wgmma((typeof(sums[0])(0),) * len(sums), xs, ys)
                 results += tuple(x + y for x, y in zip(sums, part, strict=True))
             else:
                 results += wgmma(sums, xs, ys)
     return results
 
 
-def _describe(staged: Staged, row: int, k: int) -> MatrixDescriptor:
+def _describe(staged: Staged, top: int, row: int, k: int) -> MatrixDescriptor:
+    """`row` and `k` are constant steps from the row `top`, whose bits they lack."""
     size = staged.memory.itemsize
-    start = staged.start + staging.unswizzled((k, row) if staged.transposed else (row, k), staged.shape, size)
+    first, offset = (
+        staging.unswizzled(place[::-1] if staged.transposed else place, staged.shape, size)
+        for place in ((top, 0), (row, k))
+    )
     width = staging.panel_width(staged.shape[1], size) * size
-    if staged.transposed:
-        return MatrixDescriptor(staged.memory, start, width, True, staged.shape[0] * width)
-    return MatrixDescriptor(staged.memory, start, width)
+    leading = staged.shape[0] * width if staged.transposed else 16
+    return MatrixDescriptor(staged.memory, staged.start + first, width, staged.transposed, leading, offset)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-from forgec.frontend.lowlevel import array_at
+import numpy as np
+
+from forgec.frontend.lowlevel import array_at, reinterpret
 from forgec.frontend.macros import NONE, AbstractValue, Builder, Static, macro, number_type, type_of
-from forgec.intrinsics import barrier, compile_time, vload, vstore
+from forgec.intrinsics import barrier, compile_time, shuffle_xor, thread_idx, typeof, vload, vstore
 from forgec.ir.values import AddressSpace, Buffer
 from forgec.stdlib.planning.hints import Fragment
 from forgec.stdlib.tile import layouts
@@ -111,6 +113,26 @@ def convert(values: Fragment, source: Layout, target: Layout) -> Fragment:
     staged = stage(values, source, 0, False)
     barrier()
     return staged.read(target)
+
+
+def lengthen_runs(values: Fragment, layout: Layout) -> tuple[Fragment, Layout]:
+    """For 16-bit elements that lie in pairs, as tensor cores leave them: each thread gets 8 in a row.
+
+    Each four lanes transpose their pairs, by two rounds of shuffles. Other layouts stay as they are.
+    """
+    swapped, ordered = layouts.with_longer_runs(layout)
+    if swapped is None:
+        return values, layout
+    words = reinterpret(values, (np.uint32,) * (len(values) // 2))
+    for lanes in (1, 2):
+        is_later, apart = thread_idx() & lanes != 0, 2 * lanes
+        firsts = layouts.without_bit(len(words), apart)
+        received = shuffle_xor(tuple(words[at] if is_later else words[at + apart] for at in firsts), lanes)
+        words = tuple(
+            received[at // (2 * apart) * apart + at % apart] if is_later != (at & apart != 0) else word
+            for at, word in enumerate(words)
+        )
+    return convert(reinterpret(words, typeof(values)), swapped, ordered), ordered
 
 
 def stage(values: Fragment, layout: Layout, slot: int, transposed: bool) -> Staged:

@@ -271,7 +271,7 @@ def dot(
     type_, fits = inference.product_type(
         element, typeof(b.values[0]), None if sums is None else typeof(sums[0]), precision
     )
-    sums = (zero_of(type_),) * (1 << len(layout.registers)) if sums is None else tuple(type_(s) for s in sums)
+    sums = (type_(0),) * (1 << len(layout.registers)) if sums is None else tuple(type_(s) for s in sums)
     wanted = products.best_instructions() if instructions is None else instructions
     chosen = products.choose(wanted, element, layout, a.shape[1]) if fits else "plain"
     if chosen == "wgmma":

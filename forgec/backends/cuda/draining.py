@@ -6,15 +6,16 @@ too if there is only one wait, after the failures' paths have joined.
 
 from __future__ import annotations
 
+from forgec.backends.cuda.waits import START, WAIT
 from forgec.ir.nodes import Block, Body, If, Jump, Loop, Node, Program, Region
 from forgec.ir.operations import Assembly
 from forgec.ir.rewriter import Rewriter
 
-_START, _WAIT = "wgmma.mma_async", "wgmma.wait_group.sync.aligned 0;"
+_WAIT = WAIT.format(0)
 
 
 def drain_before_failure(program: Program) -> Program:
-    has_wgmma = any(isinstance(op, Assembly) and _START in op.text for op in program.ops())
+    has_wgmma = any(isinstance(op, Assembly) and START in op.text for op in program.ops())
     return _Drainer(program).run() if has_wgmma else program
 
 
@@ -36,8 +37,8 @@ class _Drainer(Rewriter):
 
     def _follow(self, body: Body, is_busy: bool) -> None:
         for node in body:
-            if isinstance(node, Assembly) and (_START in node.text or _WAIT in node.text):
-                is_busy = node.text.rfind(_START) > node.text.rfind(_WAIT)
+            if isinstance(node, Assembly) and (START in node.text or _WAIT in node.text):
+                is_busy = node.text.rfind(START) > node.text.rfind(_WAIT)
             elif isinstance(node, If):
                 self._follow(node.then, is_busy)
                 self._follow(node.otherwise, is_busy)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from forgec.backends.cuda import draining, errata, ptxas, unrolling, versions
+from forgec.backends.cuda import draining, errata, ptxas, unrolling, versions, waits
 from forgec.codegen.llvm.target import LlvmTarget
 from forgec.codegen.llvm.writer import Writer
 from forgec.compiler import abi
@@ -95,7 +95,11 @@ class CudaTarget(LlvmTarget):
         return [_libdevice()] if "@__nv_" in text else []
 
     def passes(self, options: Options, overlapping: bool) -> dict[str, Pass]:
-        return {"unrolling": unrolling.mark_unrolled, "draining": draining.drain_before_failure}
+        return {
+            "unrolling": unrolling.mark_unrolled,
+            "waits": waits.sink_waits,
+            "draining": draining.drain_before_failure,
+        }
 
     def allowing_overlap(self, module: Module) -> Module:
         before, start, rest = module.text.partition("define ptx_kernel ")

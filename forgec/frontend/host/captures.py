@@ -123,13 +123,14 @@ class Cell:
 
 @dataclass(frozen=True)
 class Extent:
-    """Reads an extent of an array. All that are too long for a small array count as one."""
+    """Reads an extent of an array, or a stride. All that are too long for a small array count as one."""
 
     axis: int
+    part: str = "shape"
     LONG = limits.SMALL_ARRAY + 1
 
     def __call__(self, view: Any) -> int:
-        return min(int(view.shape[self.axis]), self.LONG)
+        return min(max(int(getattr(view, self.part)[self.axis]), 0), self.LONG)
 
 
 @dataclass(slots=True, eq=False)
@@ -171,10 +172,10 @@ class Captures:
         self._all.append(capture)
         return capture
 
-    def extent(self, slot: int, axis: int) -> Capture:
+    def extent(self, slot: int, axis: int, part: str = "shape") -> Capture:
         """A guard on an extent of the array in a slot."""
-        array, read = self._all[slot], Extent(axis)
-        path = self.extent_path(slot, axis)
+        array, read = self._all[slot], Extent(axis, part)
+        path = read, array.path
         known = (capture for capture in self._all[slot:] if capture.read == read and capture.path == path)
         return next(known, None) or self.add(read(array.seen), read, [array], read, guards_type=False)
 

@@ -52,19 +52,26 @@ def single_use(b: Builder) -> Callable[[], None]:
     return use
 
 
-def as_iterable(b: Builder, item: AbstractValue) -> Sequence | Generator:
+def started_by_its_loop(b: Builder, start: Callable[[bool], Sequence]) -> Sequence:
+    def too_early(*_: AbstractValue) -> AbstractValue:
+        raise CompileError("this iterator is only for a loop")
+
+    return Sequence(too_early, too_early, use=single_use(b), start=start)
+
+
+def as_iterable(b: Builder, item: AbstractValue, takes_all: bool = False) -> Sequence | Generator:
     if not isinstance(item, Generator):
-        return as_sequence(b, item)
+        return as_sequence(b, item, takes_all)
     item.use()
     return dataclasses.replace(item, use=lambda: None)
 
 
-def as_sequence(b: Builder, item: AbstractValue) -> Sequence:
+def as_sequence(b: Builder, item: AbstractValue, takes_all: bool = False) -> Sequence:
     if isinstance(item, Sequence):
         if item.use is None:
             return item
         item.use()
-        return dataclasses.replace(item, use=None)
+        return item.start(takes_all) if item.start else dataclasses.replace(item, use=None)
     if isinstance(item, Generator):
         return _generated(b, item)
     if isinstance(item, Static) and isinstance(item.peek, range):
@@ -190,12 +197,16 @@ def _range(
 
 @expands(enumerate)
 def _enumerate(b: Builder, iterable: AbstractValue, start: AbstractValue = ZERO) -> Sequence:
-    inner, first = as_sequence(b, iterable), _exact_int(b, start, "the start of `enumerate`")
+    def counted(inner: Sequence) -> Sequence:
+        def at(position: AbstractValue) -> AbstractValue:
+            return pack([arithmetic.binary(b, "add", first, position), inner.at(position)])
 
-    def at(position: AbstractValue) -> AbstractValue:
-        return pack([arithmetic.binary(b, "add", first, position), inner.at(position)])
+        return Sequence(inner.length, at, inner.unrolled)
 
-    return Sequence(inner.length, at, inner.unrolled, use=single_use(b))
+    first = _exact_int(b, start, "the start of `enumerate`")
+    if isinstance(iterable, Sequence) and iterable.start:
+        return started_by_its_loop(b, lambda takes_all: counted(as_sequence(b, iterable, takes_all)))
+    return dataclasses.replace(counted(as_sequence(b, iterable)), use=single_use(b))
 
 
 @expands(zip)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from forgec.errors import CompileError
 from forgec.frontend.builder import Builder, translates
@@ -52,10 +52,26 @@ def _for(b: Builder, node: ast.For) -> None:
         assign(b, node.target, item)
         b.execute(node.body)
 
-    source = b.visit(node.iter, lambda b, iterable: as_iterable(b, b.evaluate(iterable)))
+    source = b.visit(
+        node.iter, lambda b, iterable: as_iterable(b, b.evaluate(iterable), not _leaves(node.body))
+    )
     after = MergePoint(b)
     b.attempt(_iterate, b, node, after, source, body)
     _finish(b, node, after)
+
+
+def _leaves(nodes: Iterable[ast.AST], by: tuple[type, ...] = (ast.Break, ast.Return)) -> bool:
+    """Whether a loop's body has a statement that ends the loop early."""
+    for node in nodes:
+        if isinstance(node, ast.For | ast.While):
+            found = _leaves(node.body, (ast.Return,)) or _leaves(node.orelse, by)
+        elif isinstance(node, ast.expr | ast.FunctionDef):
+            found = False
+        else:
+            found = isinstance(node, by) or _leaves(ast.iter_child_nodes(node), by)
+        if found:
+            return True
+    return False
 
 
 def _finish(b: Builder, node: ast.For | ast.While, after: MergePoint) -> None:

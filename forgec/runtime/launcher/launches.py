@@ -163,7 +163,7 @@ class Submission:
     def _encode_tensor_map(self, address: Word, array: Reading, tiling: Tiling) -> None:
         r, example = self._r, array.example
         shape, strides = array.shape or example.shape, array.strides or example.strides
-        tensor = Tensor.of(array.pointer, shape, strides, tiling.itemsize, tiling.axes)
+        tensor = Tensor.for_tiling(array.pointer, shape, strides, tiling)
         for is_met, _ in tensor.rules(tiling.is_stored):
             r.require(is_met)
         if self._driver is None:

@@ -17,7 +17,7 @@ from forgec.frontend.interface import (
     members,
     registry,
 )
-from forgec.runtime.integers import minimum
+from forgec.runtime.integers import maximum, minimum
 from forgec.runtime.launcher import Bailout, arrays, objects
 from forgec.runtime.launcher.arrays import Reading
 from forgec.runtime.launcher.routine import Routine, Word
@@ -99,8 +99,8 @@ class Replayer:
                 if not isinstance(array, Reading):
                     raise Bailout
                 if array.shape:
-                    extent = minimum(array.shape[step.read.axis], Extent.LONG)
-                    self._r.require_equal(extent, values[step.slot])
+                    extent = getattr(array, step.read.part)[step.read.axis]
+                    self._r.require_equal(minimum(maximum(extent, 0), Extent.LONG), values[step.slot])
             elif step.parents:
                 parents = (slots.get(parent, id(values[parent])) for parent in step.parents)
                 key = step.path[0], step.guards_type, *parents  # type: ignore[index]

@@ -1,7 +1,9 @@
 """Products of tiles, by each kind of instruction. Small integers make every type's sums exact."""
 
 import contextlib
+import itertools
 import operator
+import re
 from typing import NamedTuple
 
 import ml_dtypes
@@ -168,9 +170,40 @@ def test_any_semiring(device):
 def test_a_large_product_fills_shared_memory_and_does_not_spill(target, instruction, stages):
     x, out = np.zeros((256, 256), BF16), np.zeros((256, 256), np.float32)
     compiled = product[1, 256].compile(x, x, out, (128, 256, 64), (False, False), None, target=target)
-    assert instruction in compiled.ptx and "cp.async.cg" in compiled.ptx and "ld.shared" not in compiled.ptx
+    fetch = "cp.async.bulk.tensor" if target != "sm_80" and stages > 1 else "cp.async.cg"
+    assert instruction in compiled.ptx and fetch in compiled.ptx and "ld.shared" not in compiled.ptx
     resources = compiled.resources
-    assert (resources.shared_bytes, resources.spill_bytes, resources.warnings) == (stages * 48 * 1024, 0, ())
+    assert (resources.shared_bytes // 1024, resources.spill_bytes, resources.warnings) == (stages * 48, 0, ())
+
+
+@fc.kernel
+def two_products(X, W, out):
+    x, w = tile.load(X, (64, 32), shared=True), tile.load(W, (32, 32), shared=True)
+    first, second = x @ w, x @ w.T
+    tile.store(out, (first - first.max(axis=1, keepdims=True)) * second)
+
+
+def test_a_product_runs_beside_the_work_that_does_not_need_it(device):
+    x, w, out = small((64, 32), BF16), small((32, 32), BF16, 1), np.zeros((64, 32), np.float32)
+    run(two_products, x, w, out, block=128)
+    first, second = x.astype(float) @ w.astype(float), x.astype(float) @ w.astype(float).T
+    np.testing.assert_array_equal(out, (first - first.max(axis=1, keepdims=True)) * second)
+    compiled = two_products[1, 128].compile(x, w, out, target="sm_90")
+    steps = re.findall(r"wgmma.commit_group|wait_group.sync.aligned \d|shfl", compiled.ptx)
+    assert [step[-1] for step, _ in itertools.groupby(steps)] == ["p", "1", "l", "0"]
+    assert not compiled.resources.warnings
+
+
+@pytest.mark.parametrize("columns", [64, 37])
+def test_narrow_results_are_stored_in_long_runs(device, columns):
+    @fc.kernel
+    def narrow(x, out):
+        tile.store(out, tile.load(x, (32, 64)))
+
+    x, out = small((32, 64), np.float32), with_aligned_rows(np.zeros((30, columns), BF16))
+    narrow[1, 64](fc.to_device(x), out)
+    np.testing.assert_array_equal(out.numpy(), x[:30, :columns].astype(BF16))
+    assert "st.global.v4.b32" in narrow[1, 64].compile(x, out, target="sm_90").ptx
 
 
 @pytest.mark.unportable

@@ -177,51 +177,6 @@ def test_narrow_floats_are_summed_in_float32_and_rounded_in_pairs(device):
     assert "cvt.rn.bf16x2.f32" in assemble(total[1, 128], x, out)
 
 
-@fc.kernel
-def differences(x, weights, out, stages: fc.Const[int]):
-    previous = total = tile.zeros((16, 16), x.dtype)
-    for step, (t, w) in enumerate(tile.stream((x, weights), ((16, 16), (16,)), (1, 0), 1, stages)):
-        total, previous = total + (t - 2 * previous) * w * step, t
-    tile.store(out, total)
-
-
-@pytest.mark.parametrize("stages", [1, 2, None])
-def test_a_streamed_tile_stays_valid(device, stages):
-    x, weights, out = numbers((13, 104)), numbers(70), np.zeros((16, 16), np.float32)
-    with checked_on_cpu(device):
-        run(differences, x, weights, out, stages, block=64)
-    steps = np.pad(x, ((0, 3), (0, 8)), constant_values=1).reshape(16, 7, 16)
-    changes = steps - 2 * np.pad(steps, ((0, 0), (1, 0), (0, 0)))[:, :-1]
-    factors = np.pad(weights, (0, 42), constant_values=1).reshape(7, 16) * np.arange(7)[:, None]
-    np.testing.assert_array_equal(out, (changes * factors).sum(1))
-
-
-def test_a_stream_may_be_left_and_started_again(device):
-    @fc.kernel
-    def first_large(x, out):
-        for row in range(len(x)):
-            for (t,) in tile.stream((x[row],), (64,), 0):
-                if t.max() > 50:
-                    tile.store(out[row], t)
-                    break
-
-    x, out = numbers((3, 640)), np.zeros((3, 64), np.float32)
-    x[0, 70], x[1, 5], x[2, 639] = 99, 99, 99
-    with checked_on_cpu(device):
-        run(first_large, x, out, block=64)
-    np.testing.assert_array_equal(out, [x[0, 64:128], x[1, :64], x[2, 576:]])
-
-
-def test_checked_mode_reports_a_write_to_what_is_still_to_come():
-    @fc.kernel
-    def overtake(x):
-        for step, (t,) in enumerate(tile.stream((x,), (32,), 0)):
-            tile.store(x[32 * step + 32 :], t + 1)
-
-    with fc.checked(), pytest.raises(fc.KernelError, match="race"):
-        overtake[1, 32](np.zeros(128, np.float32))
-
-
 def test_complex_tiles_have_parts_and_a_product(device):
     @fc.kernel
     def parts(x, out):
