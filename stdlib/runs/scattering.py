@@ -14,7 +14,7 @@ from forgec.runtime.kernel import kernel
 from forgec.runtime.views import Shape, View
 from forgec.stdlib.planning import arguments, inference
 from forgec.stdlib.planning.accumulators import Through, accumulation
-from forgec.stdlib.planning.hints import DeviceArray, Operator, Out
+from forgec.stdlib.planning.hints import DeviceArray, Folding, Operator, Out
 from forgec.stdlib.planning.operands import Index, Input, Output, alone
 from forgec.stdlib.planning.placement import ceil_divide, views_of
 from forgec.stdlib.planning.plan import Plan
@@ -25,10 +25,12 @@ from forgec.stdlib.sorting.columns import Order
 from forgec.stdlib.sorting.keys import narrowest_word
 from forgec.stdlib.sorting.planning import plan_sort
 from forgec.types.composites import Type
+from forgec.types.dtypes import to_dtype
 from forgec.types.promotion import promote
 from forgec.types.scalars import Scalar
 
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_MOST_CARRIED_BYTES = 8
 
 
 @Primitive
@@ -57,15 +59,21 @@ def scatter_reduce(plan: Plan, out: Out, indices: object, values: object, op: Op
     count, columns = math.prod(picks), math.prod(shape[rank:])
     if not count or not columns:
         return out
-    labels, origins = _sorted_rows(plan, as_matrix(index, picks, len(picks)), shape[:rank], count)
-    if 0 not in shape:
+    rows, values = as_matrix(index, picks, len(picks)), as_matrix(x, picks + shape[rank:], len(picks))
+    fold = fold._replace(map=values)
+    # Small values move with their indices, which is faster than fetching them afterwards in no order.
+    if columns == 1 and fold.type.size <= _MOST_CARRIED_BYTES:
+        labels, carried = _sorted_rows(plan, rows, shape[:rank], count, fold, to_dtype(fold.type))
+        size: Shape = (count,)
+        x = Input((carried,), alone)
+    else:
+        counter = np.dtype(np.uint32 if count < 2**32 else np.int64)
+        labels, origins = _sorted_rows(plan, rows, shape[:rank], count, None, counter)
         (across,) = arguments.as_input(arguments.Indices((columns,)), "values").sources
-        gathered = Input(
-            (layout.expand(origins, [1]), across), as_matrix(x, picks + shape[rank:], len(picks))
-        )
+        x, size = Input((layout.expand(origins, [1]), across), values), (count, columns)
+    if 0 not in shape:
         new = as_matrix(Output(targets, Through(alone, held), split), shape, rank)
-        fold = fold._replace(map=gathered.make)
-        plan_totals(plan, labels, gathered, fold, (count, columns), new, as_matrix(old, shape, rank))
+        plan_totals(plan, labels, x, fold._replace(map=x.make), size, new, as_matrix(old, shape, rank))
     return out
 
 
@@ -82,26 +90,28 @@ def _typed(plan: Plan, x: Input, held: Type) -> tuple[Input, Type]:
     return x, common if _KINDS[common.kind] == _KINDS[held.kind] else held
 
 
-def _sorted_rows(plan: Plan, index: Matrix, shape: Shape, count: int) -> tuple[View, View]:
-    """The row of `out` that each index names, in increasing order, and the indices' own positions."""
+def _sorted_rows(
+    plan: Plan, index: Matrix, shape: Shape, count: int, fold: Folding | None, dtype: np.dtype
+) -> tuple[View, View]:
+    """The row of `out` that each index names, in increasing order, with its value or else its position."""
     word, threads = narrowest_word(math.prod(shape)), plan.table.map.threads
-    rows, labels = (plan.temporary((count,), word) for _ in range(2))
-    counter = np.dtype(np.uint32 if count < 2**32 else np.int64)
-    positions, origins = (plan.temporary((count,), counter) for _ in range(2))
-    args = index, shape, rows, positions
+    given, ordered = ([plan.temporary((count,), each) for each in (word, dtype)] for _ in range(2))
+    args = index, shape, fold, *given
     plan.launch(
         ravel_indices, ceil_divide(count, threads), threads, *args, max_threads=threads, incidental=True
     )
-    plan_sort(plan, [rows, positions], [labels, origins], Order(alone, 1, False), [word.itemsize])
-    return labels, origins
+    plan_sort(plan, given, ordered, Order(alone, 1, False), [word.itemsize])
+    return ordered[0], ordered[1]
 
 
 @kernel
-def ravel_indices(index: Matrix, shape: Index, rows: DeviceArray, positions: DeviceArray) -> None:
+def ravel_indices(
+    index: Matrix, shape: Index, fold: Folding | None, rows: DeviceArray, carried: DeviceArray
+) -> None:
     """An index that is out of bounds gets the row past the last, which keeps `out` from being written."""
     if global_idx() >= len(rows):
         return
-    row, positions[global_idx()] = 0, global_idx()
+    row, carried[global_idx()] = 0, global_idx() if fold is None else fold.lift((global_idx(), 0))
     for at, length in zip(index(global_idx(), 0), shape, strict=True):
         if not -length <= at < length:
             rows[global_idx()] = math.prod(shape)
