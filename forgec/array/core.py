@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
+from types import GenericAlias, ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -58,6 +58,7 @@ class Array(View, Methods):
     # Only 0-d arrays set this. See `Methods._stands_for_scalar`.
     __slots__ = ("_is_scalar",)
     _is_scalar: bool
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     @classmethod
     def allocate(cls, queue: Queue, shape: Shape, dtype: np.dtype) -> Self:
@@ -178,8 +179,11 @@ class Array(View, Methods):
                 if not stream:
                     queue.finish()
 
-    def item(self) -> Any:
-        """Its one element, as a Python number, or as a tuple for a struct."""
+    def item(self, *index: Any) -> Any:
+        """Its one element, or that at a flat or a full index, as a Python number or a struct's tuple."""
+        if index:
+            key = index[0] if len(index) == 1 else index
+            return (self if isinstance(key, tuple) else self.flat)[key].item()
         if self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return self.numpy().item()

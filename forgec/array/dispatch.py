@@ -89,14 +89,16 @@ def name_of(ufunc: Any) -> str:
 def check_keywords(name: str, body: Function, keywords: Iterable[str]) -> None:
     known = _parameters(body)
     for keyword in keywords:
-        if keyword not in known and "kwargs" not in known:
-            refuse_torch_keywords(name, [keyword], _parameters(body))
+        if known is not None and keyword not in known:
+            refuse_torch_keywords(name, [keyword], known)
             raise unsupported(f"`{keyword}` of {name}")
 
 
 @functools.cache
-def _parameters(body: Function) -> frozenset[str]:
-    return frozenset(inspect.signature(body).parameters)
+def _parameters(body: Function) -> frozenset[str] | None:
+    """None if it takes any keyword."""
+    parameters = inspect.signature(body).parameters
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else frozenset(parameters)
 
 
 @functools.cache

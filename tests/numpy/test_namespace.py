@@ -103,3 +103,37 @@ def test_random_numbers(device):
     assert sorted(rng.choice([7, 8, 9], 2, replace=False, p=[0.5, 0, 0.5]).tolist()) == [7, 9]
     with pytest.raises(ValueError, match="too few"):
         rng.choice(3, 4, replace=False)
+
+
+@pytest.mark.full
+def test_distributions_have_their_means_and_variances(device):
+    rng, n = xp.random.RandomState(2), 20_000
+    cases = [("gamma", (k, 2), 2 * k, 4 * k) for k in (0.5, 9)] + [("poisson", (m,), m, m) for m in (3, 5000)]
+    cases += [("binomial", (k, 0.3), 0.3 * k, 0.21 * k) for k in (9, 1000)]
+    cases += [("beta", (1e-3, 1e-3), 0.5, 0.25), ("laplace", (1, 2), 1, 8), ("gumbel", (0, 1), 0.5772, 1.645)]
+    for name, parameters, mean, variance in cases:
+        x = getattr(rng, name)(*parameters, n).numpy()
+        assert abs(x.mean() - mean) < 4 * (variance / n) ** 0.5 and abs(x.var() / variance - 1) < 0.1, name
+    assert rng.binomial(40, xp.asarray([0.0, 1.0])).tolist() == [0, 40]
+    with pytest.raises(ValueError, match="`lam` must be from 0"):
+        rng.poisson(np.nan)
+
+
+def test_cupys_ways_to_choose_a_device_and_to_wait(device):
+    with xp.cuda.Device(device.index) as chosen, xp.cuda.Stream(non_blocking=True):
+        assert xp.cuda.get_current_stream()._queue is not xp.cuda.Stream.null._queue is device.default_queue
+        a = xp.fuse()(lambda a: a + 1)(xp.zeros(2))
+    chosen.synchronize()
+    xp.get_default_memory_pool().free_all_blocks()
+    assert a.tolist() == [1, 1]
+    assert xp.get_array_module(X, a) is xp and xp.get_array_module(X) is np
+
+
+def test_torchs_keywords_and_sparse_matrices_are_named(device):
+    a, sparse = xp.ones((2, 2)), type("csr_array", (), {"__module__": "scipy.sparse._csr"})()
+    for call in (lambda: xp.sum(a, dim=0), lambda: xp.concatenate([a, a], dim=0)):
+        with pytest.raises(TypeError, match="write `axis=`"):
+            call()
+    for call in (lambda: xp.asarray(sparse), lambda: a @ sparse, lambda: a * sparse):
+        with pytest.raises(TypeError, match="is a sparse matrix"):
+            call()

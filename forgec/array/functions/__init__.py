@@ -1,6 +1,6 @@
 """NumPy's functions, ufuncs and indexing for `fc.Array`. Each module registers its own in `dispatch`."""
 
-from forgec.array.functions import calculus, files, operators, products, queries, sets, ufunc_methods
+from forgec.array.functions import bits, calculus, files, operators, products, queries, sets, ufunc_methods
 
 # The other modules are imported by these.
-__all__ = ["calculus", "files", "operators", "products", "queries", "sets", "ufunc_methods"]
+__all__ = ["bits", "calculus", "files", "operators", "products", "queries", "sets", "ufunc_methods"]

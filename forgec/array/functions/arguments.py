@@ -13,10 +13,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from forgec.array import creation
 from forgec.array.core import Array
-from forgec.array.dispatch import IMPLEMENTATIONS, Function, register
+from forgec.array.dispatch import IMPLEMENTATIONS, Function, check_keywords, register
 from forgec.array.functions import ufuncs
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device
+from forgec.errors import refuse_sparse
 from forgec.runtime.interop.foreign import adopt
 from forgec.runtime.views import Shape
 
@@ -34,9 +35,12 @@ def implements(
 
     def declare(body: Function) -> Function:
         names = list(inspect.signature(body).parameters)[:arrays]
+        title = f"{module.__name__.replace('numpy', 'np')}.{body.__name__}"
 
         @functools.wraps(body)
         def convert(*args: Any, **kwargs: Any) -> Any:
+            if kwargs:
+                check_keywords(title, body, kwargs)
             while len(args) < arrays and names[len(args)] in kwargs:
                 args += (kwargs.pop(names[len(args)]),)
             for x in args[:arrays]:
@@ -44,15 +48,12 @@ def implements(
                     return body(*as_arrays(*args[:arrays]), *args[arrays:], **kwargs)
             return body(*args, **kwargs)
 
-        function = convert if arrays else body
-        function.__doc__ = (
-            function.__doc__ or f"As `{module.__name__}.{body.__name__}`, on the array's device."
-        )
+        convert.__doc__ = body.__doc__ or f"As `{module.__name__}.{body.__name__}`, on the array's device."
         for name in (body.__name__, *aliases):
-            NAMESPACES[module][name] = function
+            NAMESPACES[module][name] = convert
             if hasattr(module, name):  # Some of the standard's names are newer than NumPy 2.0.
-                register({getattr(module, name): function}, need_memory=need_memory)
-        return function
+                register({getattr(module, name): convert}, need_memory=need_memory)
+        return convert
 
     return declare
 
@@ -77,6 +78,7 @@ def as_array(x: Any, device: creation.Where = None, dtype: Any = None) -> Array:
     if _holds_arrays(x):
         return IMPLEMENTATIONS[np.stack]([as_array(item, device or _first_device(x), dtype) for item in x])
     if (view := adopt(x)) is None:
+        refuse_sparse(x)
         return creation.to_device(np.asarray(x, dtype), device)
     array = x if isinstance(x, Array) else Array.of(view)
     is_placed = device is None and (array is x or not array.device.is_host)

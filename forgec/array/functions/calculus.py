@@ -120,6 +120,25 @@ hanning, hamming = _window("hanning", 0.5, 0.5), _window("hamming", 0.54, 0.46)
 blackman = _window("blackman", 0.42, 0.5, 0.08)
 
 
+@implements(0)
+def bartlett(M: int) -> Array:
+    return 1 - abs(making.linspace(-1, 1, max(M, 0))) if M != 1 else making.ones(1)
+
+
+@implements()
+def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Array:
+    is_one = np.ndim(condlist) == x.ndim if isinstance(condlist, Array) else not np.iterable(condlist)
+    masks = [as_array(each, x.device).astype(bool) for each in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~joining.stack(masks).any(0))
+    if len(funclist) != len(masks):
+        raise ValueError(f"{len(masks)} conditions take as many functions or one more, not {len(funclist)}")
+    result = making.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        result[mask] = piece(x[mask], *args, **kwargs) if callable(piece) else piece
+    return result
+
+
 @implements(2)
 def polyval(p: Array, x: Array) -> Array:
     total = making.zeros_like(x)

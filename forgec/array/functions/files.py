@@ -45,3 +45,18 @@ def frombuffer(
 ) -> Array:
     """A copy of a buffer's elements."""
     return to_device(np.frombuffer(buffer, dtype, count, offset), device)
+
+
+@implements(0)
+def fromfile(file: Any, *args: Any, device: Where = None, **kwargs: Any) -> Array:
+    return to_device(np.fromfile(file, *args, **kwargs), device)
+
+
+@implements(0)
+def fromiter(iter: Any, dtype: Any, count: int = -1, *, device: Where = None) -> Array:
+    return to_device(np.fromiter(iter, dtype, count), device)
+
+
+@implements(0)
+def array2string(a: Any, *args: Any, **kwargs: Any) -> str:
+    return np.array2string(np.asarray(a), *args, **kwargs)

@@ -267,6 +267,29 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
 
 
 @implements()
+def tril_indices_from(arr: Array, k: int = 0) -> tuple[Array, ...]:
+    return tril(ones_like(_matrix(arr), bool), k).nonzero()
+
+
+@implements()
+def triu_indices_from(arr: Array, k: int = 0) -> tuple[Array, ...]:
+    return triu(ones_like(_matrix(arr), bool), k).nonzero()
+
+
+def _matrix(a: Array) -> Array:
+    if a.ndim != 2:
+        raise ValueError(f"the array must have two dimensions, not {a.ndim}")
+    return a
+
+
+@implements()
+def diag_indices_from(arr: Array) -> tuple[Array, ...]:
+    if arr.ndim < 2 or len(set(arr.shape)) > 1:
+        raise ValueError(f"the array must have two or more axes of one length, not the shape {arr.shape}")
+    return (arange(len(arr), device=arr.device),) * arr.ndim
+
+
+@implements()
 def diag(v: Array, k: int = 0) -> Array:
     if v.ndim not in (1, 2):
         raise ValueError(f"np.diag takes one or two dimensions, not {v.ndim}")

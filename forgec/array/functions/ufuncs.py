@@ -14,6 +14,7 @@ from forgec.array import creation
 from forgec.array.core import Array
 from forgec.array.dispatch import name_of, register, unsupported
 from forgec.backends.device import Device
+from forgec.errors import refuse_sparse
 from forgec.frontend.interface import members, registry
 from forgec.runtime.effects import OBSERVER
 from forgec.runtime.interop.foreign import adopt
@@ -138,6 +139,7 @@ def _as_operand(x: Any, others: Sequence[Any]) -> Any:
         return creation.to_device(x, device_of(*others))
     if members(x) is not None:
         return x
+    refuse_sparse(x)  # SciPy's own operator would copy the array to the host.
     return None if (view := adopt(x)) is None else Array.of(view)
 
 
