@@ -58,7 +58,7 @@ class MemoryPool:
     """The default device's."""
 
     def used_bytes(self) -> int:
-        return default_device().used_bytes
+        return default_device().used_bytes()
 
     def free_all_blocks(self) -> None:
         default_device().trim()

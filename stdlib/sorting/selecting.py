@@ -83,7 +83,7 @@ class Selection(NamedTuple):
         bins, buffer = window.bins(), self.buffers[block_idx()]
 
         def count(item: Words) -> None:
-            window.count(item, bins, counts)
+            window.add(item, bins, counts)
             if buffered == UNBUFFERED and (slot := increment(counts, _INSIDE)) < buffer.shape[1]:
                 for at, word in enumerate(item):
                     buffer[at, slot] = word
@@ -171,7 +171,7 @@ class Selection(NamedTuple):
             items = tuple(self._item(_sampled(min(run, size - 1), self.stride)) for run in runs)
             for run, item in zip(runs, items, strict=True):
                 if run < size:
-                    window.count(item, bins, counts)
+                    window.add(item, bins, counts)
 
     def _keys(self, start: int, width: int) -> Any:
         row = self.columns.row(block_idx() // self.blocks)
@@ -192,7 +192,7 @@ class Selection(NamedTuple):
 
 def _in_sample(rank: int, stride: int, size: int, direction: int) -> int:
     """A rank in the sample that is very likely beyond this rank in the row. Their relation is binomial."""
-    mean = np.float32(rank) / np.float32(stride)
+    mean: Any = np.float32(rank) / np.float32(stride)
     deviation = math.sqrt(max(mean * (1 - mean / np.float32(size)), 0))
     return int(mean + direction * (_DEVIATIONS * deviation + _PLACES))
 

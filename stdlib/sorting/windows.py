@@ -38,7 +38,7 @@ def as_item(key: Any, position: int, descending: bool) -> Words:
     return *(np.uint32(word >> shift) for word, shift in halves), np.uint32(position)
 
 
-def precedes(a: Words, b: Words) -> bool:
+def precedes(a: Words, b: Words) -> Any:
     """`a < b`, two words at a time and with no branch."""
     if len(a) == 1:
         return a[0] < b[0]
@@ -154,7 +154,7 @@ class Window(NamedTuple):
         """How many items that are not wanted lie from the first's floor to the last's ceiling."""
         return self.first.below + self.last.above
 
-    def count(self, item: Words, bins: tuple[Bins, Bins], counts: DeviceArray) -> None:
+    def add(self, item: Words, bins: tuple[Bins, Bins], counts: DeviceArray) -> None:
         """A bucket is no longer counted, or narrowed, once none of its items lies outside the window."""
         if self.first.below and self.first.holds(item):
             increment(counts[0], bins[0].of(item))

@@ -125,6 +125,7 @@ def test_cupys_ways_to_choose_a_device_and_to_wait(device):
         a = xp.fuse()(lambda a: a + 1)(xp.zeros(2))
     chosen.synchronize()
     xp.get_default_memory_pool().free_all_blocks()
+    assert xp.get_default_memory_pool().used_bytes() >= a.nbytes * device.name.startswith("cuda")
     assert a.tolist() == [1, 1]
     assert xp.get_array_module(X, a) is xp and xp.get_array_module(X) is np
 
