@@ -29,7 +29,8 @@ _CACHES = "FORGEC_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRI
 # Vocabulary, width, heads, layers and length. The larger model has 105 million parameters.
 _SIZES = {"cuda": (16384, 768, 12, 12, 1024), "cpu": (64, 32, 2, 2, 8)}
 _BATCH = {"cuda": 8, "cpu": 1}
-_WARM_UP_STEPS, _SAMPLES, _STEPS_IN_SAMPLE = 10, 5, 4
+_WARM_UP_STEPS, _SAMPLES, _STEPS_IN_SAMPLE = 25, 5, 8
+_COMPARED_STEPS = 10
 _TOLERANCE = 0.02
 
 
@@ -92,7 +93,7 @@ def _measure(contender: str) -> dict:
         "step": statistics.median(timed(_STEPS_IN_SAMPLE)[1] for _ in range(_SAMPLES)),
         # After a few steps, a full queue would make the host wait.
         "host": statistics.median(timed(1)[0] for _ in range(_SAMPLES)),
-        "losses": [loss.item() for loss in losses[:_WARM_UP_STEPS]],
+        "losses": [loss.item() for loss in losses[:_COMPARED_STEPS]],
         "parameters": sum(p.numel() for p in model.parameters()),
     }
 

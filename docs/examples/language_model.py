@@ -30,6 +30,10 @@ class AdamW:
         self.rate, self.steps = np.float32(rate), 0
         self.state = [(p, p.detach().view(-1), *p.new_zeros(2, p.numel())) for p in parameters]
 
+    def zero_grad(self):
+        for p, *_ in self.state:
+            p.grad = None
+
     def step(self):
         self.steps += 1
         scales = [np.float32(1 / (1 - beta**self.steps)) for beta in BETAS]
@@ -53,7 +57,7 @@ def mean_loss(logits, targets):
 
 
 FORGEC = SimpleNamespace(
-    linear=lambda x, weight: stdlib.matmul(x, weight.T),
+    matmul=stdlib.matmul,
     attention=lambda q, k, v: stdlib.attention(q, k, v, causal=True),
     norm=stdlib.rms_norm,
     activation=swiglu,
@@ -64,7 +68,7 @@ FORGEC = SimpleNamespace(
 
 # The same operations, to compare with.
 TORCH = SimpleNamespace(
-    linear=functional.linear,
+    matmul=torch.matmul,
     attention=lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
     norm=lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6),
     activation=lambda gate, x: functional.silu(gate) * x,
@@ -83,17 +87,17 @@ class Layer(nn.Module):
         super().__init__()
         self.ops, self.split = ops, (-1, length, 3, heads, width // heads)
         self.before_attention, self.before_mixing = (nn.Parameter(torch.ones(width)) for _ in range(2))
-        self.qkv, self.merge = matrix(3 * width, width), matrix(width, width)
-        self.gate, self.up = matrix(3 * width, width), matrix(3 * width, width)
-        self.down = matrix(width, 3 * width)
+        self.qkv, self.merge = matrix(width, 3 * width), matrix(width, width)
+        self.gate, self.up = matrix(width, 3 * width), matrix(width, 3 * width)
+        self.down = matrix(3 * width, width)
 
     def forward(self, x):  # x has a row for each token
         ops = self.ops
-        qkv = ops.linear(ops.norm(x, self.before_attention), self.qkv)
+        qkv = ops.matmul(ops.norm(x, self.before_attention), self.qkv)
         attended = ops.attention(*(each.transpose(1, 2) for each in qkv.view(self.split).unbind(2)))
-        x = x + ops.linear(attended.transpose(1, 2).reshape(x.shape), self.merge)
+        x = x + ops.matmul(attended.transpose(1, 2).reshape(x.shape), self.merge)
         y = ops.norm(x, self.before_mixing)
-        return x + ops.linear(ops.activation(ops.linear(y, self.gate), ops.linear(y, self.up)), self.down)
+        return x + ops.matmul(ops.activation(ops.matmul(y, self.gate), ops.matmul(y, self.up)), self.down)
 
 
 # --8<-- [end:model]
@@ -110,12 +114,12 @@ class Model(nn.Module):
     def forward(self, tokens):
         """The loss in predicting each of a row's tokens from those before it."""
         x = self.layers((functional.embedding(tokens[:, :-1], self.words) + self.places).flatten(0, 1))
-        logits = self.ops.linear(self.ops.norm(x, self.before_output), self.words)
+        logits = self.ops.matmul(self.ops.norm(x, self.before_output), self.words.T)
         return self.ops.loss(logits, tokens[:, 1:].flatten())
 
 
 def step(model, optimiser, tokens):
-    model.zero_grad()
+    optimiser.zero_grad()
     loss = model(tokens)
     loss.backward()
     optimiser.step()

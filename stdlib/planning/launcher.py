@@ -48,8 +48,15 @@ _NAMES = (str, np.dtype, Scalar, Composite)
 Planner = Callable[[Plan, Arguments, Keywords], Any]
 
 
-def write(args: Arguments, kwargs: Keywords, plan: Plan, planner: Planner, generation: int) -> Launcher:
-    """`plan` is what the general path has just done for these arguments."""
+def write(
+    args: Arguments,
+    kwargs: Keywords,
+    plan: Plan,
+    planner: Planner,
+    repeat: Callable[..., Any],
+    generation: int,
+) -> Launcher:
+    """`plan` is what the general path has just done for these arguments. `repeat` joins torch's graph."""
     # Without an array, the device would depend on the environment.
     if not plan.arguments or plan.queue is None:
         raise Bailout
@@ -69,8 +76,6 @@ def write(args: Arguments, kwargs: Keywords, plan: Plan, planner: Planner, gener
     launches = traced.guard_launches()
     # Size classes are what most often tell one launcher from the next, so their guards come first.
     call.require_guards()
-    if any(each.allocate and is_differentiable(each.view) for each in plan.allocations):
-        autograd.decline_joining(r, call.arguments)
     objects.require_setting(r, tables.CHOSEN)
     objects.require_setting(r, tables.TENSOR_CORES)
     objects.require_entry(r, tables.TABLES, plan.target.name, tables.TABLES.get(plan.target.name))
@@ -78,6 +83,8 @@ def write(args: Arguments, kwargs: Keywords, plan: Plan, planner: Planner, gener
         call.require_apart(call.replay(inference.captures, inference.values))
     captured = [call.replay(launch.variant.captures, launch.values) for launch in plan.launched]
     submission = Submission(r, plan.queue, generation)
+    if any(each.allocate and is_differentiable(each.view) for each in plan.allocations):
+        autograd.hand_over_joining(r, call.arguments, repeat)
     for allocated, view in zip(plan.allocations, traced.new_arrays, strict=True):
         if isinstance(result, Finishing) and view is result.length:
             call.place(view, submission.new_count(allocated.view))

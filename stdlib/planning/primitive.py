@@ -116,9 +116,12 @@ class Primitive(LaunchCache, Generic[_P]):
         if isinstance(observer := OBSERVER.get(), Deferred):
             return observer._perform(self, args, kwargs)
         if observer is None and "torch" in sys.modules:
-            if (result := pytorch.autograd.repeat(self, args, kwargs)) is not NotImplemented:
+            if (result := self._repeat(*args, **kwargs)) is not NotImplemented:
                 return result
         return super()._search(args, kwargs)
+
+    def _repeat(self, /, *args: Any, **kwargs: Any) -> Any:
+        return pytorch.autograd.repeat(self, args, kwargs)
 
     def _perform(self, args: Arguments, kwargs: Keywords) -> tuple[Any, Writer | None]:
         if (deferred := find_deferred((*args, *kwargs.values()))) is not None:
@@ -136,7 +139,7 @@ class Primitive(LaunchCache, Generic[_P]):
         result = plan.as_given(result)
 
         def write(generation: int) -> Launcher:
-            return launcher.write(args, kwargs, plan, self._replan, generation)
+            return launcher.write(args, kwargs, plan, self._replan, self._repeat, generation)
 
         return result, write
 

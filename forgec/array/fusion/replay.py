@@ -167,11 +167,11 @@ class Writer:
 
         def step(slots: Slots) -> None:
             keywords = kwargs if named is None else dict(zip(kwargs, named(slots), strict=True))
-            made = primitive(*positional(slots), **keywords)
+            made = entry(*positional(slots), **keywords)
             if is_new:
                 slots += made if type(made) is tuple else (made,)
 
-        is_new = not known
+        is_new, entry = not known, primitive._call_site()
         kwargs = kwargs if named is None else dict.fromkeys(kwargs)  # It keeps no array of the example's.
         self.steps.append(step)
         self._arrays += _arrays(result) if is_new else ()

@@ -79,6 +79,17 @@ class LaunchCache(abc.ABC):
         self._recent: list[Launcher] = []
         self._groups: dict[Hashable, _Group] = {}
 
+    def _call_site(self) -> Callable[..., Any]:
+        """An entry for a place that repeats one call. It first tries the launcher that last served there."""
+        latest: list[Launcher] = []
+
+        def search(*args: Any, **kwargs: Any) -> Any:
+            result = self._entry(*args, **kwargs)
+            latest[:] = self._recent[:1]
+            return result
+
+        return first_of(latest, search)
+
     @staticmethod
     def _owner_of(entry: Any) -> Any:
         """The object whose `_entry` this is, or once was."""

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import operator
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from forgec.backends.device import Allocation
@@ -52,10 +52,17 @@ def record(r: Routine, accesses: Sequence[tuple[Reading, bool]]) -> None:
         _increment_versions(r, changed)
 
 
-def decline_joining(r: Routine, arguments: Sequence[Reading]) -> None:
-    """For a call that will make a tensor of floats. It declines before that is allocated in vain."""
+def hand_over_joining(r: Routine, arguments: Sequence[Reading], repeat: Callable[..., Any]) -> None:
+    """For a call that will make a tensor of floats, before it does. One that has to join goes to `repeat`.
+
+    If that gives NotImplemented, the launcher declines.
+    """
     if tensors := _distinct(array.tensor for array in arguments):
         with r.when(_records(r, tensors)):
+            result = r.call("PyObject_Vectorcall", r.constant(repeat), r.args, r.count, r.keywords)
+            r.raise_unless(result)
+            with r.when(r.owns(result).differs(r.constant(NotImplemented))):
+                r.give(result)
             objects.require_same(objects.call(r, pytorch.is_recording), False)
 
 

@@ -116,6 +116,10 @@ class Routine:
         yield
         self._instructions[start] = "when", len(self._instructions), self._instructions[start][2]
 
+    def give(self, result: Word) -> None:
+        """Returns the object `result` early."""
+        self.emit("return", result)
+
     def finish(self, result: Word) -> Launcher:
         """Ends the routine, which returns the object `result`."""
         registers = self.emit("return", result).index
