@@ -43,11 +43,10 @@ def _accumulate(pointer: Pointer, value: Number) -> None:
 
 @override(rules.accumulate_in_warp)
 def _accumulate_in_warp(pointers: Any, values: Any, keys: Any, site: int) -> None:
-    if _combines() and len(values) <= warp_size() and _lanes_agree(keys, site):
-        count = 1 << (len(values) - 1).bit_length()
-        total = _totals((*values, *(zero_of(typeof(values[0])),) * (count - len(values))), warp_size() // 2)
+    if len(values) <= warp_size() and _lanes_agree(keys, site):
+        total, mine = _share_totals(values)
         for at in unroll(range(len(values))):
-            if lane_idx() == at * (warp_size() // count):
+            if mine == at and total != 0:
                 _accumulate(pointers[at], total)
     else:
         for at in unroll(range(len(values))):
@@ -74,12 +73,22 @@ def _combines() -> bool:
     return target("family") in ("cuda", "amdgpu") or option("checked")
 
 
+@override(rules.lanes_agree)
 def _lanes_agree(keys: Any, site: int) -> bool:
-    """Whether the whole warp is here, with the same keys in each lane."""
+    if not _combines():
+        return False
     everyone = warp.mask_type()(2 ** warp_size() - 1)
     if warp.converged_lanes(site, everyone) != everyone:
         return False
     return not keys or warp.warp_all(keys == warp.shuffle_from(keys, "idx", 0, warp_size() - 1, everyone))
+
+
+@override(rules.share_totals)
+def _share_totals(values: Any) -> Any:
+    count, zero = 1 << (len(values) - 1).bit_length(), zero_of(typeof(values[0]))
+    total = _totals((*values, *(zero,) * (count - len(values))), warp_size() // 2)
+    at, rank = divmod(lane_idx(), warp_size() // count)
+    return total if rank == 0 else zero, at
 
 
 def _totals(values: Any, distance: int) -> Number:

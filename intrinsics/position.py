@@ -8,7 +8,7 @@ from forgec.errors import UnknownBlock
 from forgec.frontend.lowlevel import abstract, bounded, intrinsic, option, refuse, target
 from forgec.frontend.macros import AbstractValue, Builder, Static, macro, pack
 from forgec.intrinsics.meta import is_constant
-from forgec.passes.differentiation.rules import uniform
+from forgec.passes.differentiation.rules import reads_position, uniform
 from forgec.types.arrays import SMALL_LIMIT
 from forgec.types.scalars import INT, UINT32
 
@@ -29,6 +29,7 @@ def read_block_size() -> int:
     return block_dim(0) * block_dim(1) * block_dim(2)
 
 
+reads_position(read_position)
 uniform(read_position, lambda name, axis: (name.value, axis.value) != ("thread_idx", 0))
 uniform(read_block_size)
 

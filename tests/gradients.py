@@ -99,4 +99,4 @@ def reverse_compiled(launch, target):
     request = Request(
         len(source.captures.replay(call.leaves)), frozenset(source.arrays), numbers, frozenset()
     )
-    return source.derived(reverse_kernel, request, None)[1].compiled(overlapping=False)
+    return source.lowered(source.derived(reverse_kernel, request)).compiled(overlapping=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -31,6 +32,8 @@ from forgec.types.dtypes import from_dtype
 
 _MOST_SOURCES = 8  # for one variant, which reads the same from the host as they do, or nearly
 
+Derive = Callable[..., Derived]
+
 
 class Source:
     """A kernel as it is translated to be differentiated, and the kernels that have been derived from that."""
@@ -48,27 +51,37 @@ class Source:
         parameters = [p for p in program.parameters if p.slot is not None]
         self.arrays = {p.slot: p.buffer for p in parameters if p.buffer}
         self.numbers = {p.slot for p in parameters if not p.buffer and p.value.type.kind == "f"}
-        self._derived: dict[Hashable, tuple[Derived, Specialization]] = {}
+        self._derived: dict[Hashable, Derived | CompileError] = {}
+        self._lowered: dict[Hashable, Specialization] = {}
 
     @functools.cached_property
     def reads(self) -> set[int]:
         with deep_recursion():
             return derivation.slots_read(self.program)
 
-    def derived(
-        self, derive: Callable[..., Derived], request: Request, threads: int | None
-    ) -> tuple[Derived, Specialization]:
+    def derived(self, derive: Derive, request: Request) -> Derived:
+        if (found := self._derived.get((derive, request))) is None:
+            with forks.postponed, deep_recursion():
+                try:
+                    found = derive(self.program, request, self._target, self._options)
+                except CompileError as error:
+                    found = copy.copy(error)  # with no frames, which would keep arrays alive
+            self._derived[derive, request] = found
+        if isinstance(found, CompileError):
+            raise copy.copy(found)
+        return found
+
+    def lowered(self, derived: Derived, threads: int | None = None) -> Specialization:
         """`threads` is the size of a block that it must fit, whatever registers it would like."""
-        if (key := (derive, request, threads)) not in self._derived:
+        if (key := (derived.program, threads)) not in self._lowered:
             options = self._options._replace(max_threads=threads or self._options.max_threads)
             with deep_recursion():
                 try:
-                    derived = derive(self.program, request, self._target, self._options)
                     job = driver.lower(derived.program, self._target, options, driver.Stopwatch())
                 except CompileError as error:
                     raise error.with_traceback(None) from None
-            self._derived[key] = derived, Specialization(job, Captures({}))
-        return self._derived[key]
+            self._lowered[key] = Specialization(job, Captures({}))
+        return self._lowered[key]
 
 
 class Replay(NamedTuple):
@@ -85,6 +98,9 @@ class Replay(NamedTuple):
     grid: Dim3
     block: Dim3
     shared_bytes: int
+    overlaps: frozenset[tuple[int, int]]  # the pairs of slots whose arrays overlap
+    # The slots of arrays whose cotangents from before the launch nobody wants. None overlaps itself.
+    fresh: frozenset[int] = frozenset()
 
     @property
     def arrays(self) -> dict[Any, Buffer]:
@@ -101,14 +117,9 @@ class Replay(NamedTuple):
         """The slots of the arrays whose contents matter. Of the others, only the shapes and strides do."""
         return self.with_overlapping(self.source.reads)
 
-    def overlaps(self) -> frozenset[tuple[int, int]]:
-        """The pairs of slots whose arrays overlap."""
-        pairs = itertools.combinations(self.arrays, 2)
-        return frozenset((x, y) for x, y in pairs if self.values[x].overlaps(self.values[y]))
-
     def with_overlapping(self, slots: Iterable[int]) -> set[int]:
         """The slots, and those that have to be copied with them."""
-        found, pairs = set(slots), self.overlaps()
+        found, pairs = set(slots), self.overlaps
         for _ in pairs:
             found.update([slot for pair in pairs if found.intersection(pair) for slot in pair])
         return found
@@ -132,7 +143,17 @@ def record(launched: Launched) -> Replay:
                 message = "a value that this kernel reads from the host changed while it was compiled"
                 raise CompileError(message, "pass it as an argument", source.program.origin.trace)
             known[:] = source, *known[: _MOST_SOURCES - 1]
-    return Replay(source, values, launched.queue, launched.grid, launched.block, launched.shared_bytes)
+    pairs = itertools.combinations(source.arrays, 2)
+    overlaps = frozenset((x, y) for x, y in pairs if values[x].overlaps(values[y]))
+    return Replay(
+        source, values, launched.queue, launched.grid, launched.block, launched.shared_bytes, overlaps
+    )
+
+
+def reverse_kernel(replay: Replay, gradients: Mapping[int, View]) -> Derived:
+    """What `pull_back` would launch, for gradients that are laid out as these are."""
+    derive = derivation.reverse_kernel
+    return replay.source.derived(derive, _request(replay, derive, gradients))
 
 
 def pull_back(replay: Replay, gradients: Mapping[int, View]) -> None:
@@ -153,19 +174,16 @@ def push_forward(replay: Replay, tangents: Mapping[int, Any]) -> None:
 
 
 class _Launch:
-    def __init__(
-        self, replay: Replay, derive: Callable[..., Derived], derivatives: Mapping[int, Any]
-    ) -> None:
+    def __init__(self, replay: Replay, derive: Derive, derivatives: Mapping[int, Any]) -> None:
         self._replay, self._derive, self._derivatives = replay, derive, derivatives
-        self._name = replay.source.program.name
-        self._workspace = Workspace(replay.queue, self._name)
+        self._workspace = Workspace(replay.queue, replay.source.program.name)
 
     def run(self) -> None:
-        replay, request, workspace = self._replay, self._request(), self._workspace
+        replay, workspace = self._replay, self._workspace
+        request = _request(replay, self._derive, self._derivatives)
         if 0 in replay.grid:
             return
-        with forks.postponed:
-            derived = replay.source.derived(self._derive, request, None)[0]
+        derived = replay.source.derived(self._derive, request)
         scales = {slot: scale for slot, scale in derived.scales.items() if slot in replay.arrays}
         # The kernel may keep differentiated values in arrays that have no derivative outside it.
         scratch = {slot: replay.values[slot] for slot in scales if slot not in self._derivatives}
@@ -181,56 +199,29 @@ class _Launch:
                 math.prod(replay.grid) * each, "its shared arrays", True
             )
         if derivation.STACK in derived.added:
-            self._size_stack(request, added)
-        self._launch(request, added)
+            self._size_stack(derived, added)
+        self._launch(derived, added)
         for slot, scale in scales.items():
             is_changed = self._derive is derivation.reverse_kernel or replay.arrays[slot].written
-            if scale > 1 and is_changed and slot not in scratch:
+            if scale > 1 and is_changed and slot not in scratch and slot not in derived.read_only:
                 workspace.shrink(added[slot], self._derivatives[slot], scale)
 
-    def _size_stack(self, request: Request, added: dict[Any, Any]) -> None:
+    def _size_stack(self, derived: Derived, added: dict[Any, Any]) -> None:
         """Runs the forward sweep alone, to count what it saves."""
         replay, workspace = self._replay, self._workspace
         added[derivation.DEEPEST] = deepest = workspace.allocate(8, "a count", zeroed=True)
         added |= {derivation.STACK: workspace.allocate(4, "a stack"), derivation.CAPACITY: 0}
-        self._launch(request, added)
+        self._launch(derived, added)
         added[derivation.CAPACITY] = capacity = max(workspace.read_count(deepest), 1)
         size = 4 * capacity * math.prod(replay.block + replay.grid)
         added[derivation.STACK] = workspace.allocate(size, "the values in its loops")
 
-    def _request(self) -> Request:
-        replay, values = self._replay, self._replay.values
-        numbers = []
-        for slot, derivative in sorted(self._derivatives.items()):
-            if slot in replay.arrays:
-                if _layout(derivative) != _layout(values[slot]):
-                    name = replay.arrays[slot].name
-                    raise ValueError(f"the derivative of `{name}` must have its shape, strides and type")
-            elif slot in replay.numbers:
-                numbers.append((slot, self._holder(values[slot], derivative)))
-            else:
-                message = f"{self._name} is compiled for the value of a number that is being differentiated"
-                hint = "pass it as a plain argument, or make it a constant with `fc.stop_gradient`"
-                raise CompileError(message, hint, replay.source.program.origin.trace)
-        arrays = frozenset(self._derivatives.keys() & replay.arrays.keys())
-        return Request(len(values), arrays, tuple(numbers), replay.overlaps())
-
-    def _holder(self, number: Any, derivative: Any) -> Any:
-        """The type of the floats in the array that holds a number's derivative."""
-        if not isinstance(derivative, View) and self._derive is derivation.forward_kernel:
-            return None
-        names = ("complex64", "complex128") if np.iscomplexobj(number) else ("float32", "float64")
-        if not isinstance(derivative, View) or derivative.dtype.name not in names or not derivative.nbytes:
-            raise ValueError(f"the derivative of {number!r} must be an array with one {' or '.join(names)}")
-        type_: Any = from_dtype(derivative.dtype)
-        return type_.part if type_.kind == "c" else type_
-
-    def _launch(self, request: Request, added: dict[Any, Any]) -> None:
+    def _launch(self, derived: Derived, added: dict[Any, Any]) -> None:
         replay, queue, device = self._replay, self._replay.queue, self._replay.queue.device
         threads = math.prod(replay.block)
         with forks.postponed:
-            derived, variant = replay.source.derived(self._derive, request, None)
-            changed = {slot for slot, buffer in variant.arrays if buffer.written and slot < request.slots}
+            variant = replay.source.lowered(derived)
+            changed = {slot for slot, buffer in variant.arrays if buffer.written and slot in replay.arrays}
             copies = self._workspace.copies(
                 {slot: replay.values[slot] for slot in replay.with_overlapping(changed)}
             )
@@ -238,13 +229,46 @@ class _Launch:
             values += map(added.get, derived.added)
             function = variant.loaded(device, variant.overlapping(values))
             if device.max_threads(function) < threads:
-                variant = replay.source.derived(self._derive, request, threads)[1]
+                variant = replay.source.lowered(derived, threads)
                 function = variant.loaded(device, variant.overlapping(values))
         device.raise_failure()
         with ordered(queue, variant.effects(values)):
             parameters = variant.pack(values, queue, replay.shared_bytes)
             dynamic_bytes = variant.program.reserved_shared + replay.shared_bytes
             queue.launch(function, replay.grid, replay.block, dynamic_bytes, parameters)
+
+
+def _request(replay: Replay, derive: Derive, derivatives: Mapping[int, Any]) -> Request:
+    values, numbers = replay.values, []
+    for slot, derivative in sorted(derivatives.items()):
+        if slot in replay.arrays:
+            if _layout(derivative) != _layout(values[slot]):
+                name = replay.arrays[slot].name
+                raise ValueError(f"the derivative of `{name}` must have its shape, strides and type")
+        elif slot not in replay.numbers:
+            program = replay.source.program
+            message = f"{program.name} is compiled for the value of a number that is being differentiated"
+            hint = "pass it as a plain argument, or make it a constant with `fc.stop_gradient`"
+            raise CompileError(message, hint, program.origin.trace)
+        elif derive is derivation.forward_kernel and not isinstance(derivative, View):
+            numbers.append((slot, None))
+        else:
+            numbers.append((slot, _holder(values[slot], derivative)))
+    arrays = frozenset(derivatives.keys() & replay.arrays.keys())
+    request = Request(len(values), arrays, tuple(numbers), replay.overlaps)
+    if derive is derivation.forward_kernel or not replay.fresh:
+        return request
+    axes = tuple(axis for axis in range(3) if replay.grid[axis] * replay.block[axis] > 1)
+    return request._replace(fresh=replay.fresh, axes=axes)
+
+
+def _holder(number: Any, derivative: Any) -> Any:
+    """The type of the floats in the array that holds a number's derivative."""
+    names = ("complex64", "complex128") if np.iscomplexobj(number) else ("float32", "float64")
+    if not isinstance(derivative, View) or derivative.dtype.name not in names or not derivative.nbytes:
+        raise ValueError(f"the derivative of {number!r} must be an array with one {' or '.join(names)}")
+    type_: Any = from_dtype(derivative.dtype)
+    return type_.part if type_.kind == "c" else type_
 
 
 def _layout(view: View) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ from forgec.array.gradients import saving
 from forgec.array.gradients.numbers import Number
 from forgec.array.gradients.recording import Recording, label_of
 from forgec.array.gradients.saving import Saved
-from forgec.array.gradients.shadows import Shadows
-from forgec.array.gradients.tracking import Place
+from forgec.array.gradients.shadows import Shadows, overlaps_itself
+from forgec.array.gradients.tracking import Memory, Place
 from forgec.backends.device import Device
+from forgec.errors import CompileError
 from forgec.runtime import derivatives
 from forgec.runtime.specializations import Launched
 from forgec.runtime.streams import current_queue, use_queue
@@ -41,26 +42,33 @@ class LaunchStep(NamedTuple):
     replay: derivatives.Replay  # Its arrays have no memory, so that theirs can be freed.
     spans: Sequence[_Span]
     places: Mapping[int, Place]
+    read_only: Collection[int]  # the slots whose cotangents the reverse kernel only reads
 
     def pull(self, cotangents: Shadows) -> None:
         arrays = self.replay.arrays
         written = (place for slot, place in self.places.items() if slot in arrays and arrays[slot].written)
         if not all(map(cotangents.is_zero, written)):
-            derivatives.pull_back(*self._prepared(cotangents))
+            gradients = {
+                slot: cotangents.laid_out(place) if slot in self.read_only else cotangents.window(place)
+                for slot, place in self.places.items()
+            }
+            derivatives.pull_back(self._loaded(), gradients)
+            for slot in self.replay.fresh:
+                cotangents.drop(self.places[slot].memory)
 
     def push(self, tangents: Shadows) -> None:
-        derivatives.push_forward(*self._prepared(tangents))
+        windows = {slot: tangents.window(place) for slot, place in self.places.items()}
+        derivatives.push_forward(self._loaded(), windows)
 
-    def _prepared(self, shadows: Shadows) -> tuple[derivatives.Replay, dict[int, Any]]:
+    def _loaded(self) -> derivatives.Replay:
         values = list(self.replay.values)
         for span in self.spans:
             memory = span.load(self.replay.queue.device)
             for slot in span.slots:
                 view = values[slot]
                 values[slot] = memory.window(view.shape, view.strides, view.pointer - span.start, view.dtype)
-        windows = {slot: shadows.window(place) for slot, place in self.places.items()}
         queue = current_queue(self.replay.queue.device, [values[slot] for slot in self.replay.arrays])
-        return self.replay._replace(values=values, queue=queue), windows
+        return self.replay._replace(values=values, queue=queue)
 
 
 def record_launch(tape: Recording, launched: Launched) -> None:
@@ -70,25 +78,44 @@ def record_launch(tape: Recording, launched: Launched) -> None:
     # Saved copies are made in the launch's own stream.
     with use_queue(launched.queue):
         if tracking.carries([*effects.reads, *effects.writes, *boxes]):
+            untracked = [view for view in effects.writes if tracking.location(view) is None]
             if any(list(map(tracking.track, effects.writes))):
-                tape.record(_step(tape, derivatives.record(launched)))
+                fresh = {place.memory for view in untracked if (place := tracking.place(view))}
+                tape.record(_step(tape, derivatives.record(launched), fresh))
         tape.before(effects._replace(reads=[*effects.reads, *boxes]), _label(launched))
 
 
-def _step(tape: Recording, replay: derivatives.Replay) -> LaunchStep:
+def _step(tape: Recording, replay: derivatives.Replay, fresh: Collection[Memory]) -> LaunchStep:
+    """The `fresh` memory gets its first gradient from this launch."""
     values = list(replay.values)
     operands = {slot: values[slot] for slot in replay.arrays}
     operands |= {slot: box for slot in replay.numbers if (box := Number.holding(values[slot])) is not None}
-    places = {slot: tape.place_of(operand, replay.queue.device) for slot, operand in operands.items()}
+    places = {slot: place for slot, x in operands.items() if (place := tape.place_of(x, replay.queue.device))}
+    new = (slot for slot, place in places.items() if place.memory in fresh and not overlaps_itself(place))
+    replay = replay._replace(fresh=frozenset(new))
+    reads, read_only = _needs(replay, places) if tape.keeps_steps else (replay.reads, set())
     spans = []
     arrays = {slot: values[slot] for slot in replay.arrays if 0 not in values[slot].shape}
     for _, _, slots in overlapping(arrays):
         span = saving.span(*(values[slot] for slot in slots))
-        saved = None if replay.reads.isdisjoint(slots) else tape.save(span)
+        saved = None if reads.isdisjoint(slots) else tape.save(span)
         spans.append(_Span(saved, span.pointer, span.size, slots))
         for slot in slots:
             values[slot] = saving.outline(values[slot])
-    return LaunchStep(replay._replace(values=values), spans, {k: v for k, v in places.items() if v})
+    return LaunchStep(replay._replace(values=values), spans, places, read_only)
+
+
+def _needs(replay: derivatives.Replay, places: Mapping[int, Place]) -> tuple[set[int], set[int]]:
+    """The slots whose arrays the reverse kernel reads, and those whose cotangents it only reads."""
+    gradients = {
+        slot: replay.values[slot] if slot in replay.arrays else Number.holding(replay.values[slot])
+        for slot in places
+    }
+    try:
+        derived = derivatives.reverse_kernel(replay, gradients)
+    except (CompileError, ValueError):  # That is an error only if a gradient reaches this step.
+        return set(), set()
+    return derived.reads, derived.read_only
 
 
 def _label(launched: Launched) -> Hashable:

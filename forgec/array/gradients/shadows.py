@@ -51,6 +51,11 @@ class Shadows:
             place.shape, place.strides, memory.padding + place.offset, place.dtype
         )
 
+    def laid_out(self, place: Place) -> Array:
+        """The shadow in the place's own strides, only to be read."""
+        value = self._value(place)
+        return value if value is not None and value.strides == place.strides else self.window(place)
+
     def get(self, place: Place) -> Array | None:
         """The shadow as it is now, which no later change affects. None stands for zeros."""
         if self.is_zero(place):
@@ -60,8 +65,13 @@ class Shadows:
 
     def extract(self, place: Place) -> Array:
         """The shadow as a contiguous array that shares memory with none of the caller's."""
-        if (array := self.get(place)) is None:
+        if self.is_zero(place):
             return creation.zeros(place.shape, place.dtype, place.memory.device)
+        if place.is_whole() and place.memory in self._buffers and not place.memory.padding:
+            self._values[place.memory] = self.window(place)  # As a value, it is never written again.
+            del self._buffers[place.memory]
+        array = self.get(place)
+        assert array is not None
         is_own = isinstance(array.owner, Allocation) and array.owner not in self._callers
         array = Array.of(array) if is_own and layout.is_contiguous(array) and array.writable else array.copy()
         self._callers.add(array.owner)  # type: ignore[arg-type]
@@ -85,11 +95,14 @@ class Shadows:
 
     def clear(self, place: Place) -> None:
         if place.is_whole():
-            self._values.pop(place.memory, None)
-            self._buffers.pop(place.memory, None)
+            self.drop(place.memory)
         elif not self.is_zero(place):
             target = layout.without_repeats(self.window(place))
             elementwise.copy(sums.zeros(target.shape, target.dtype, target.device), target)
+
+    def drop(self, memory: Memory) -> None:
+        self._values.pop(memory, None)
+        self._buffers.pop(memory, None)
 
     def set(self, place: Place, value: Array | None) -> None:
         self.clear(place)

@@ -19,13 +19,17 @@ from forgec.passes.differentiation import returns, rules, scopes, structuring
 from forgec.passes.differentiation.accesses import Accesses, is_unknown_wait, pointers, read_by
 from forgec.passes.differentiation.activity import (
     Activity,
+    Memory,
     is_float,
     is_pointer,
     name_of,
     points_to,
     refuse,
 )
+from forgec.passes.differentiation.additions import Addresses
 from forgec.passes.differentiation.forward import Forward
+from forgec.passes.differentiation.loops import gather_additions
+from forgec.passes.differentiation.outputs import Outputs
 from forgec.passes.differentiation.primals import Restore, Save
 from forgec.passes.differentiation.reverse import Reverse
 from forgec.passes.differentiation.rules import Custom, without_customs
@@ -54,6 +58,9 @@ class Request(NamedTuple):
     arrays: frozenset[int]  # the slots of those that have derivatives
     numbers: tuple[tuple[int, Scalar | None], ...]  # likewise. With None, the derivative is a number.
     overlaps: frozenset[tuple[int, int]]  # the pairs of slots whose arrays overlap
+    # The slots of arrays whose cotangents from before the launch nobody wants, and whose elements are distinct.
+    fresh: frozenset[int] = frozenset()
+    axes: tuple[int, ...] = (0, 1, 2)  # along which the launch has more than one thread
 
 
 class Derived(NamedTuple):
@@ -63,6 +70,8 @@ class Derived(NamedTuple):
         Any, int
     ]  # by how much each array's shadow is stretched. SHARED's is that of dynamic memory.
     static_shared_bytes: int  # of the shadows of a block's other shared arrays
+    reads: set[int]  # the slots of the arrays whose contents it depends on
+    read_only: set[int]  # the fresh slots whose cotangents it leaves as they are
 
 
 def reverse_kernel(source: Program, request: Request, target: Machine, options: Options) -> Derived:
@@ -75,7 +84,10 @@ def forward_kernel(source: Program, request: Request, target: Machine, options: 
 
 def slots_read(source: Program) -> set[int]:
     """The arrays whose contents a derived kernel may depend on."""
-    scope = structuring.from_kernel(source.body, source.origin)
+    return _slots_read(source, structuring.from_kernel(source.body, source.origin))
+
+
+def _slots_read(source: Program, scope: Scope) -> set[int]:
     memory = points_to(scope)
     read = {memory[pointer] for op in scopes.operations(scope) for pointer in read_by(op)}
     return {p.slot for p in source.parameters if p.slot is not None and memory.get(p.value) in read}
@@ -102,6 +114,7 @@ class _Derivation:
         self._shared: dict[Buffer, Value] = {}
         self._shared_bytes = 0
         self._entry = Scope()
+        self._read_only: dict[Memory, int] = {}  # with its slot
         tensor_maps = {p.value for p in source.parameters if p.tiling}
         for op in scopes.operations(scope):
             if not tensor_maps.isdisjoint(op.args):
@@ -143,14 +156,14 @@ class _Derivation:
         shared = [op for op in accesses.writes if not memory[pointers(op)[0]].is_private]
         shares_derivatives = any(map(self._activity.touches, shared))
         self._require_reversible(shares_derivatives)
+        self._find_read_only()
         log = UndoLog(w, scope, memory, accesses) if accesses.undoable else None
 
         def is_constant(load: Load) -> bool:
             return memory[load.args[0]] not in accesses.changed
 
-        reverse = Reverse(
-            w, scope, self._activity, self._shadows, is_constant, shares_derivatives or bool(log), log
-        )
+        is_ordered = shares_derivatives or bool(log)
+        reverse = Reverse(w, scope, self._activity, self._shadows, is_constant, is_ordered, log, self._read_only)
         sweep = reverse.sweep([], [number.value for number in self._numbers])
         sweep = (log.pruned if log else scopes.pruned)(without_customs(sweep))
         needs_stack = reverse.primal.save_for(sweep)
@@ -158,7 +171,9 @@ class _Derivation:
             w.current = self._source.origin
             returns.end_idle_threads(w, scope, self._activity, reverse.transposed)
             returns.separate_sweeps(w, scope, reverse.transposed)
-        sums = Sums(w, {p.value for p in (*self._source.parameters, *self._parameters.values())})
+        addresses = Addresses(w, {p.value for p in (*self._source.parameters, *self._parameters.values())})
+        gather_additions(w, addresses, sweep)
+        sums = Sums(w, addresses)
         sums.lower(sweep)
         with w.into(sweep.body):
             self._add_to_numbers(sums, sweep.yields)
@@ -166,6 +181,15 @@ class _Derivation:
             self._use_stack(sweep)
         scope.body += sweep.body
         return self._finish(is_reverse=True)
+
+    def _find_read_only(self) -> None:
+        outputs, parameters = Outputs(self._scope, self._memory, self._request.axes), self._source.parameters
+        for array in parameters:
+            if array.buffer and array.slot is not None and array.slot in self._request.fresh:
+                memory = self._memory[array.value]
+                strides = [p.value for p in parameters if p.slot == array.slot and p.part == "strides"]
+                if len(memory.outer) == 1 and outputs.is_stored_once(array.value, strides):
+                    self._read_only[memory] = array.slot
 
     def _require_reversible(self, shares_derivatives: bool) -> None:
         for op in scopes.operations(self._scope):
@@ -260,7 +284,11 @@ class _Derivation:
         parameters = [*map(self._as_replayed, self._source.parameters), *added]
         body = [*structuring.to_ir(scope), Jump(None)]
         program = dataclasses.replace(self._source, parameters=parameters, body=body)
-        return Derived(program, list(self._added), self._scales, self._shared_bytes)
+        # A pointer that comes back from the stack may be any array's.
+        is_clear = not any(isinstance(op, IntToPointer) for op in scopes.operations(scope))
+        reads = _slots_read(self._source, scope) if is_clear else slots_read(self._source)
+        read_only = set(self._read_only.values())
+        return Derived(program, list(self._added), self._scales, self._shared_bytes, reads, read_only)
 
     def _as_replayed(self, parameter: Parameter) -> Parameter:
         if parameter.buffer is None:
@@ -274,5 +302,6 @@ class _Derivation:
         (name,) = (name for name, slot in self._added.items() if slot == added.slot)
         original = next((p.buffer for p in self._source.parameters if p.buffer and p.slot == name), None)
         label = f"the derivative of {original.name}" if original else str(name)
-        written = is_reverse or (original.written if original else name == SHARED)
+        is_added_to = is_reverse and name not in self._read_only.values()
+        written = is_added_to if is_reverse else original.written if original else name == SHARED
         return added._replace(buffer=Buffer(label, AddressSpace.GLOBAL, alignment=1, written=written))

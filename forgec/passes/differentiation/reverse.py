@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 
 from forgec.ir.operations import Bounded, Effect, Load, Op, Store
 from forgec.ir.values import TRUE, AddressSpace, Literal, Value, fresh
 from forgec.passes.differentiation import rules, scopes
 from forgec.passes.differentiation.accesses import pointers
 from forgec.passes.differentiation.activity import Activity, Memory, is_float, refuse
+from forgec.passes.differentiation.additions import Accumulate
 from forgec.passes.differentiation.primals import Primals
 from forgec.passes.differentiation.rules import Custom, Linear, rule_for
 from forgec.passes.differentiation.scopes import Branch, Repeat, Scope
 from forgec.passes.differentiation.shadows import Shadows
-from forgec.passes.differentiation.sums import Accumulate
 from forgec.passes.differentiation.undoing import UndoLog
 from forgec.passes.differentiation.writer import Derivative, Writer, wide, zero
 from forgec.types.composites import tuple_of
@@ -27,6 +28,7 @@ class Reverse:
     """Writes the reverse sweep of a scope, and adds to that scope what the sweep needs of it.
 
     `mirrors_barriers` if threads share active memory, so that the reverse sweep must order them too.
+    The cotangents of the `read_only` memory need not be cleared.
     """
 
     def __init__(
@@ -38,9 +40,10 @@ class Reverse:
         is_constant: Callable[[Load], bool],
         mirrors_barriers: bool = False,
         log: UndoLog | None = None,
+        read_only: Collection[Memory] = (),
     ) -> None:
         self._w, self._top, self._activity, self._shadows = w, top, activity, shadows
-        self._mirrors_barriers, self._log = mirrors_barriers, log
+        self._mirrors_barriers, self._log, self._read_only = mirrors_barriers, log, read_only
         loops = [each for each in scopes.statements(top) if isinstance(each, Repeat)]
         self._counts = {loop: self._count(loop) for loop in loops if not loop.range or loop.again is not TRUE}
         self.primal = Primals(w, top, is_constant, log)
@@ -195,7 +198,7 @@ class Reverse:
             self._add(value, Derivative.of(cotangent))
 
     def _access(self, op: Load | Store) -> None:
-        w = self._w
+        w, memory = self._w, self._activity.memory[op.args[0]]
         for value, pointer, alignment in self._shadows.places(op, self.primal(self._shadows[op.args[0]])):
             type_, is_store = wide(value.type), isinstance(op, Store)
             if not is_store and value not in self._cotangents:
@@ -206,19 +209,24 @@ class Reverse:
                 w.emit(Store, [pointer, new], [], alignment)
             elif alignment < type_.size:
                 refuse(op, "a differentiated array's floats must be aligned", "use a dtype with `align=True`")
+            elif memory in self._read_only:
+                old = w.emit(Load, [pointer], [Value(type_)], alignment).result
             elif is_store:
                 (old,) = w.call(rules.take, type_, pointer, type_)
             else:
-                likely_shared = op.args[0] not in self._varying
-                can_wait = self._activity.memory[op.args[0]] not in self._written
-                w.emit(Accumulate, [pointer, self._pop(value)], [], likely_shared, can_wait)
+                likely_shared, writes = op.args[0] not in self._varying, self._writes[memory]
+                only_stored = all(isinstance(each, Store) for each in writes)
+                w.emit(Accumulate, [pointer, self._pop(value)], [], likely_shared, not writes, only_stored)
             if is_store:
                 self._add(value, Derivative.of(old))
 
     @functools.cached_property
-    def _written(self) -> set[Memory]:
-        writes = (op for op in scopes.operations(self._top) if Effect.WRITE in op.effects)
-        return {self._activity.memory[pointer] for op in writes for pointer in pointers(op)}
+    def _writes(self) -> dict[Memory, list[Op]]:
+        found = defaultdict(list)
+        for op in scopes.operations(self._top):
+            for pointer in pointers(op) if Effect.WRITE in op.effects else ():
+                found[self._activity.memory[pointer]].append(op)
+        return found
 
     @functools.cached_property
     def _varying(self) -> set[Value]:

@@ -32,6 +32,7 @@ class Linear(NamedTuple):
 _RULES: dict[Any, Partials | Linear] = {}
 _VARYING: dict[Any, Callable[..., bool]] = {}
 _MASKED: set[Any] = set()
+_POSITIONS: set[Any] = set()
 
 
 def partials(*intrinsics: Any, selects: bool = False) -> Callable[[_F], _F]:
@@ -71,6 +72,18 @@ def transposes(
 def uniform(intrinsic: Any, when: Callable[..., bool] = lambda *arguments: True) -> None:
     """Says that an intrinsic without operands tends to give all lanes one value. Only speed depends on it."""
     _VARYING[intrinsic] = lambda *arguments: not when(*arguments)
+
+
+def reads_position(intrinsic: Any) -> None:
+    """Says that it takes the name of an index or an extent of the grid, and an axis."""
+    _POSITIONS.add(intrinsic)
+
+
+def position_of(op: Op | None) -> tuple[Any, ...] | None:
+    """The name and the axis that it reads."""
+    if not (isinstance(op, Intrinsic) and op.declaration.function in _POSITIONS):
+        return None
+    return tuple(each.value for each in op.arguments if isinstance(each, Constant))
 
 
 def masked(*intrinsics: Any) -> None:
@@ -153,6 +166,16 @@ def accumulate(pointer: Any, value: Any) -> None:
 @abstract
 def accumulate_in_warp(pointers: Any, values: Any, keys: Any, site: int) -> None:
     """Does so for several. Lanes with equal `keys` have the same pointers. Each call has its own `site`."""
+
+
+@abstract
+def lanes_agree(keys: Any, site: int) -> Any:
+    """Whether the whole warp is here with the same keys, on a target where its lanes sum among themselves."""
+
+
+@abstract
+def share_totals(values: Any) -> Any:
+    """Sums each value over the warp. One lane gets each total, with its position, and the others get zero."""
 
 
 @abstract

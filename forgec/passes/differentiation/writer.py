@@ -89,6 +89,10 @@ class Writer(Emitter):
         self._target, self._options, self._is_final = target, options, is_final
         self._out: list[Statement] = []
 
+    @property
+    def warp_size(self) -> int:
+        return self._target.warp_size
+
     def origin(self) -> Origin:
         return self.current
 
@@ -160,8 +164,15 @@ class Writer(Emitter):
         if x is None:
             return y
         if x.seed is y.seed:
-            return Derivative(self.arithmetic("add", x.value, y.value), x.seed)
-        return Derivative.of(self.arithmetic("add", self.settled(x, x.value), self.settled(y, y.value)))
+            return Derivative(self.added(x.value, y.value), x.seed)
+        return Derivative.of(self.added(self.settled(x, x.value), self.settled(y, y.value)))
+
+    def added(self, x: Value, y: Value) -> Value:
+        """Their sum, as a multiply-add if one is a product that this writer has made."""
+        for product, other in ((y, x), (x, y)):
+            if isinstance(op := self.definitions.get(product), Mul) and self._options.math != "strict":
+                return self.compute(Fma, x.type, *op.args, other)
+        return self.arithmetic("add", x, y)
 
     def product(self, derivative: Derivative, factor: Value) -> Derivative:
         value = self.cast(derivative.value, factor.type)
