@@ -59,6 +59,9 @@ class Allocation:
     __slots__ = ("__dict__", "__weakref__", "history", "pointer", "readers", "size", "writer")
 
     is_exported = False  # whether another library has had it, and may have queued work in any stream
+    birth = (
+        0  # its place in the order of new arrays, by which a checkpoint knows its own. Launchers leave it.
+    )
 
     def __init__(self, pointer: int, size: int, queue: Queue) -> None:
         # If the contents have a gradient: their tensor in torch's autograd graph, or `taping.ON_TAPE`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -15,6 +16,8 @@ from forgec.types.dtypes import from_dtype
 
 Shape = tuple[int, ...]
 _I = TypeVar("_I", bound=Any)  # an int, or a launcher's word
+
+BIRTHS = itertools.count(1)
 
 
 class Loan:
@@ -110,6 +113,7 @@ class View:
         def allocate() -> Any:
             view = cls.__new__(cls)
             view.owner = memory = queue.allocate(size)
+            memory.birth = next(BIRTHS)
             view.device, view.pointer, view.array_type = queue.device, memory.pointer, type_
             view._shape, view._strides, view._dtype = shape, strides, dtype
             view.writable, view.library_queue = True, None

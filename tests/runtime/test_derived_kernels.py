@@ -127,7 +127,20 @@ def with_rules(x, out):
     out[i] = grad(lambda y: math.cos(y * x[i]))(out[i])
 
 
+@fc.kernel
+def tiled_pairs(x, out):
+    tile, t, total = fc.shared_array(32, np.float64), fc.thread_idx(), 0.0
+    for start in range(0, len(x), 32):
+        tile[t] = x[start + t]
+        fc.barrier()
+        for k in range(len(x) // 2):
+            total += tile[k] * tile[k] * x[t]
+        fc.barrier()
+    out[t] = total
+
+
 CASES = {
+    "tiled pairs": lambda: Launch(tiled_pairs, 1, 32, normal(64), normal(32)),
     "stencil": lambda: Launch(stencil, (1, 2), (8, 4), normal(7, 6), normal(7, 6) + 1, 0.3),
     "all pairs": lambda: Launch(all_pairs, 1, 64, normal(40, 3), normal(1), 0.5),
     "in place": lambda: Launch(steps_in_place, 2, 2, normal(9), normal(10), np.float64(1.5), 3),
@@ -154,6 +167,50 @@ def test_both_modes(device, case):
 def test_derived_kernels_have_no_races(case):
     with find_device("cpu"), fc.checked():
         require_derivatives(CASES[case]())
+
+
+def stores_once(x, out):
+    i = fc.global_idx()
+    if i % 2:
+        out[i] = 2 * x[i]
+    else:
+        for j in range(len(x) // 2):
+            out[i, j] = x[i, j]
+
+
+def stores_twice(x, out):
+    out[fc.global_idx(), 0] = x[0, 0]
+    out[fc.global_idx(), len(x) - 4] = x[1, 1]
+
+
+def stores_in_a_loop(x, out):
+    for j in range(len(x)):
+        out[fc.global_idx(), 0] = x[j, 0]
+
+
+def stores_in_each_block(x, out):
+    out[fc.thread_idx(), 0] = x[0, 0]
+
+
+def stores_in_each_row(x, out):
+    out[fc.global_idx(), 0] = x[0, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "block", "is_once", "total"),
+    [
+        (stores_once, 2, True, 12),
+        (stores_twice, 2, False, 4),
+        (stores_in_a_loop, 2, False, 4),
+        (stores_in_each_block, 2, False, 2),
+        (stores_in_each_row, 2, True, 4),
+        (stores_in_each_row, (2, 2), False, 4),
+    ],
+)
+def test_a_cotangent_is_only_read_where_each_element_is_stored_once(device, function, block, is_once, total):
+    replay = replay_of(fc.kernel(function), block, normal(4, 2), normal(4, 2), grid=2)
+    by_x, by_out = pulled(replay._replace(fresh=frozenset([2])), x=np.zeros((4, 2)), out=np.ones((4, 2)))
+    assert (by_x.sum(), by_out.all()) == (total, is_once)
 
 
 @fc.kernel
@@ -323,6 +380,11 @@ def test_ptxas_accepts_reverse_kernels(case):
     assert (
         reverse_compiled(CASES[case](), "sm_90").resources.local_bytes <= 48
     )  # libdevice's sine has an array
+
+
+def test_a_warp_sums_a_batch_of_iterations_at_once():
+    # In a batch, a shuffle for each of the 32 terms but one, of two words. A single iteration takes six.
+    assert reverse_compiled(CASES["all pairs"](), "sm_90").ptx.count("shfl.sync.bfly") >= 2 * (31 + 6)
 
 
 @fc.kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from forgec.array import creation
 from forgec.array.core import Array
+from forgec.array.fusion.recording import is_shared
 from forgec.array.gradients import sums, trees
+from forgec.array.gradients.digests import checksum
 from forgec.array.gradients.elements import has_floats
 from forgec.array.gradients.numbers import Number, plain
 from forgec.array.gradients.shadows import Shadows, overlaps_itself
@@ -40,15 +43,25 @@ def holds_floats(leaf: Any) -> bool:
 class Seed:
     """One differentiated array or number.
 
-    The function gets a copy, so the gradient is that of this argument alone, even if the same array is also
-    another argument, or is captured.
+    The gradient is that of this argument alone, even if the same array is also another argument, or is
+    captured. So the function gets a copy, unless it `is_unique`: it has no other way to that memory.
     """
 
-    def __init__(self, tape: Tape, leaf: Any) -> None:
-        self.original = view_of(leaf)
+    def __init__(self, tape: Tape, leaf: Any, is_unique: bool) -> None:
+        self.original = None if is_unique else view_of(leaf)  # if the function gets a copy of an array
         self.is_written = False
+        self.checksum: int | None = None  # of an original that another library might change
         with tape.paused():
-            if self.original is not None:
+            if is_unique:
+                self.array = leaf
+                tape.tracking.unmarked.append(leaf.owner)
+            elif self.original is not None:
+                if (
+                    self.original.writable
+                    and is_shared(self.original)
+                    and tape.tracking.aliases.may_have(self.original)
+                ):
+                    self.checksum = checksum(self.original)
                 self.array = creation.asarray(leaf)._same_kind(_copy(tape, Array.of(self.original)))
                 self.array.writable = self.original.writable
             elif isinstance(leaf, np.void):
@@ -75,6 +88,8 @@ class Arguments:
         self, tape: Tape, args: Sequence[Any], chosen: Collection[int], kwargs: dict[str, Any]
     ) -> None:
         self._tape, self._given = tape, args
+        given = trees.leaves([list(args), kwargs])
+        self._owners = Counter(id(leaf.owner) for leaf in given if isinstance(leaf, View))
         self._wrapped: dict[int, Array] = {}
         self._tensors: dict[int, View] = {}
         self.seeds: dict[int, list[Seed | None]] = {at: [] for at in chosen}
@@ -94,9 +109,17 @@ class Arguments:
         return leaf if isinstance(leaf, Array) else self._wrapped.setdefault(id(leaf), Array.of(view))
 
     def _seed(self, at: int, leaf: Any) -> Any:
-        seed = Seed(self._tape, leaf) if holds_floats(leaf) else None
+        seed = Seed(self._tape, leaf, self._is_unique(leaf)) if holds_floats(leaf) else None
         self.seeds[at].append(seed)
         return self._wrap(leaf) if seed is None else seed.array
+
+    def _is_unique(self, leaf: Any) -> bool:
+        """Whether it is a whole allocation, which the function can reach only as this argument."""
+        if type(leaf) is not Array or is_shared(leaf) or self._owners[id(leaf.owner)] > 1:
+            return False
+        owner: Any = leaf.owner
+        is_whole = leaf.nbytes == owner.size and layout.is_contiguous(leaf)
+        return is_whole and owner.history is None and self._tape.tracking.aliases.is_out_of_reach(owner)
 
     def _watch(self, effects: Effects, label: Hashable) -> None:
         """The copies are right only while the plain call would not notice that they are copies."""
@@ -105,10 +128,10 @@ class Arguments:
         for seed in self._arrays:
             if not seed.is_written and any(view.owner is seed.array.owner for view in effects.writes):
                 seed.is_written = True
-                if any(
-                    other is not seed and share_memory(other.original, seed.original)
-                    for other in self._arrays
-                ):
+                others = (other.original for other in self._arrays if other is not seed)
+                if any(share_memory(other, seed.original) for other in others):
+                    raise _aliased()
+                if seed.checksum is not None and self._tape.tracking.aliases.has(seed.original):  # type: ignore[arg-type]
                     raise _aliased()
             if any(
                 share_memory(view, seed.original) for view in (views if seed.is_written else effects.writes)
@@ -117,6 +140,12 @@ class Arguments:
 
     def _note_tensors(self, views: Sequence[View]) -> None:
         self._tensors.update((id(view.holder), view) for view in views if pytorch.needs_gradient(view))
+
+    def require_unchanged(self) -> None:
+        """The function must not have written an original through another library."""
+        for seed in self._arrays:
+            if seed.checksum is not None and seed.checksum != checksum(seed.original):  # type: ignore[arg-type]
+                raise _aliased()
 
     def write_back(self) -> None:
         """Leaves in the caller's arrays what the plain call would."""

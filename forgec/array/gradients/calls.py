@@ -11,7 +11,7 @@ from forgec.array.core import Array
 from forgec.array.gradients import closures, saving, sums, trees
 from forgec.array.gradients.closures import Captured
 from forgec.array.gradients.numbers import Number
-from forgec.array.gradients.recording import Recording, label_of
+from forgec.array.gradients.recording import RESULTS, Recording, label_of
 from forgec.array.gradients.saving import Saved
 from forgec.array.gradients.shadows import Shadows
 from forgec.array.gradients.steps import Refusal
@@ -205,9 +205,8 @@ class RecordedCall:
         others = [*self._arrays(self._arguments.keys() - outputs), *self._captured]
         numbers = [part for value in self._arguments.values() for part in trees.operands(value)]
         numbers += [value for each in self._inferences for value in each.values]
-        tape.before(
-            Effects([*others, *self._captured_numbers], writes), (self._name, *map(label_of, numbers))
-        )
+        reads = [*others, *self._captured_numbers, *(writes if not self._rule or self._rule.updates else ())]
+        tape.before(Effects(reads, writes), (self._name, *map(label_of, numbers)))
 
         def watch(effects: Effects) -> None:
             if strays := [x for x in others if any(x.overlaps(view) for view in effects.writes)]:
@@ -219,7 +218,7 @@ class RecordedCall:
         args, kwargs = self._as_call(given)
         with tape.paused(watch if self._captured or not outputs else None):
             result = self._primitive(*args, **kwargs)
-        tape.before(Effects(reads=_arrays_in(result)), None)
+        tape.before(Effects(reads=_arrays_in(result)), RESULTS)
         return result
 
     def _refuse_strays(self, results: Sequence[View], writes: Sequence[View]) -> None:

@@ -12,14 +12,16 @@ import numpy as np
 
 from forgec.array.core import Array
 from forgec.array.gradients import closures, trees
-from forgec.array.gradients.saving import Saved
+from forgec.array.gradients.digests import checksum
+from forgec.array.gradients.recording import RESULTS
+from forgec.array.gradients.saving import Saved, version_of
 from forgec.array.gradients.shadows import Shadows
 from forgec.array.gradients.steps import pull_all
 from forgec.array.gradients.tape import Tape, current_tape
 from forgec.array.gradients.tracking import Memory, Tracking
 from forgec.backends.device import Allocation, Device
 from forgec.runtime.effects import OBSERVER, Effects
-from forgec.runtime.views import Shape, View
+from forgec.runtime.views import BIRTHS, Shape, View
 
 Function = Callable[..., Any]
 
@@ -51,38 +53,51 @@ class _Fingerprint:
     """A hash of a run's operations, their numbers, and which arrays they use."""
 
     def __init__(self, tracking: Tracking, earlier: _Fingerprint | None = None) -> None:
-        self.value = 0
+        self._value = 0
         self._tracking = tracking
+        self._start = next(BIRTHS)
         self._count = 0
-        self._ordinals: weakref.WeakKeyDictionary[Allocation, int] = weakref.WeakKeyDictionary()
-        self._earlier = {} if earlier is None else earlier._ordinals
-        self._inputs: weakref.WeakSet[Allocation] = weakref.WeakSet()  # those that it read before all else
-        self._taken = set() if earlier is None else {earlier._ordinals[owner] for owner in earlier._inputs}
+        self._names: weakref.WeakKeyDictionary[Allocation, Hashable] = weakref.WeakKeyDictionary()
+        self._earlier = None if earlier is None else earlier._names
+        # Of what another library may have changed, by the hash up to each read of it.
+        self._checksums: dict[int, int] = {}
+        self._versions: dict[Hashable, int] = {}
 
     def __call__(self, effects: Effects, label: Hashable) -> None:
-        # With no label, the reads are an operation's results.
-        reads = [self._array(view, is_read=label is not None) for view in effects.reads]
-        self.value = hash((self.value, label, *reads, *(self._array(x, False) for x in effects.writes)))
+        self._value = hash((self._value, label, len(effects.reads)))
+        for at, view in enumerate((*effects.reads, *effects.writes)):
+            is_constant = self._tracking.location(view) is None
+            place = self._place(view, is_new=label is RESULTS)
+            self._value = hash((self._value, place, view.shape, view.strides, view.dtype, is_constant))
+            is_read = at < len(effects.reads) and label is not RESULTS
+            if is_read and is_constant and not self._tracking.is_observed(view):
+                self._note_contents(view)
 
-    def _array(self, view: View, is_read: bool) -> Hashable:
-        place: Hashable = view.pointer
+    def matches(self, other: _Fingerprint) -> bool:
+        same = (other._checksums.get(at, mine) == mine for at, mine in self._checksums.items())
+        return self._value == other._value and all(same)
+
+    def _place(self, view: View, is_new: bool) -> Hashable:
         if isinstance(owner := view.owner, Allocation):
-            place = self._ordinal(owner, is_read), view.pointer - owner.pointer
-        elif 0 in view.shape or (view.device.is_host and self._tracking.key(view) is None):
-            # The run may have made it with NumPy, and no call shows how.
-            place = hash(view.on_host().tobytes()) if is_read else None
-        return place, view.shape, view.strides, view.dtype, self._tracking.location(view) is None
+            return self._name(owner, is_new or owner.birth > self._start), view.pointer - owner.pointer
+        # The run may have made it with another library, and no call shows how. Its contents tell it apart.
+        return None if 0 in view.shape or self._tracking.key(view) is None else view.pointer
 
-    def _ordinal(self, owner: Allocation, is_read: bool) -> int:
-        """Allocations are numbered as they turn up. One that the earlier run knew keeps its number."""
-        if owner not in self._ordinals:
-            # No other array can stand in for one that the earlier run started from.
-            new = -1 if self._count in self._taken else self._count
-            self._ordinals[owner] = self._earlier.get(owner, new)
+    def _name(self, owner: Allocation, is_new: bool) -> Hashable:
+        """Allocations are numbered as they turn up. No other can stand in for one that was there before."""
+        if owner not in self._names:
+            name = (self._count, is_new) if is_new or self._earlier is None else None
+            self._names[owner] = name if self._earlier is None else self._earlier.get(owner, name)
             self._count += 1
-            if is_read:
-                self._inputs.add(owner)
-        return self._ordinals[owner]
+        return self._names[owner]
+
+    def _note_contents(self, view: View) -> None:
+        """A tensor on a GPU is read again only once torch says that it has changed."""
+        key, version = (view.pointer, view.shape, view.strides), version_of(view)
+        if version is None or view.device.is_host or self._versions.get(key) != version:
+            self._checksums[self._value] = checksum(view)
+        if version is not None:
+            self._versions[key] = version
 
 
 class _Start:
@@ -101,7 +116,7 @@ class _Start:
             if 0 in view.shape:
                 continue
             key = view.device, view.pointer, view.shape, view.strides, view.dtype
-            if isinstance(view.owner, Allocation):
+            if isinstance(view.owner, Allocation) and not view.owner.is_exported:
                 self._own.setdefault(view.owner, {}).setdefault(key, None)
             elif key not in self._foreign:
                 self._foreign[key] = view, self._tape.protect(view)
@@ -171,7 +186,7 @@ class _Rerun(NamedTuple):
         # A view that was first used later may have been copied in mid-run, so the earlier ones go last.
         with closures.restored(self.arrays[::-1], will_write=True):
             tape.run(function, *_fresh(self.call.args), **_fresh(self.call.keywords))
-            if fingerprint.value != self.fingerprint.value:
+            if not fingerprint.matches(self.fingerprint):
                 raise RuntimeError(
                     "a checkpointed function made other calls when it ran again: pass what changes between "
                     "its calls, such as a seed, a counter or the current array, as an argument"

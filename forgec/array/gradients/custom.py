@@ -11,6 +11,7 @@ from forgec.array.core import Array
 from forgec.array.gradients import trees
 from forgec.array.gradients.arguments import as_shadow, holds_floats, view_of
 from forgec.array.gradients.numbers import Number
+from forgec.array.gradients.recording import RESULTS
 from forgec.array.gradients.saving import Saved
 from forgec.array.gradients.shadows import Shadows
 from forgec.array.gradients.tape import Tape, current_tape
@@ -59,7 +60,7 @@ def _detached(array: Array) -> Array:
     with unrecorded():
         copy = _in_memory(array.copy())
     if tape is not None:
-        tape.before(Effects(reads=[copy]), None)
+        tape.before(Effects(reads=[copy]), RESULTS)
     return copy
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from forgec.array.core import Array
 from forgec.array.gradients.elements import has_floats
-from forgec.array.gradients.operators import Operator, Outline
+from forgec.array.gradients.operators import RECEIPT, Operator, Outline
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device
 from forgec.runtime.interop import dlpack
@@ -63,20 +63,24 @@ def _specialize(operator: Operator, signature: Sequence[Any]) -> Callable[..., A
 
     def pull(wanted: Sequence[int], device: Device, arrays: Sequence[Array]) -> Sequence[Array]:
         # JAX's complex cotangents are the conjugates of forgec's and torch's.
-        given = dict(zip(carrying, (x.conjugate() for x in arrays[len(places) :]), strict=True))
+        given = dict(zip(carrying, (x.conjugate() for x in arrays[len(places) : -1]), strict=True))
         cotangents = [given.get(at) for at in range(len(results.outlines))]
-        found = operator.backward(device, arguments(arrays), [places[at] for at in wanted], cotangents)
+        found = operator.backward(arguments(arrays), [places[at] for at in wanted], cotangents, arrays[-1])
         return [x.conjugate() for x in found]
 
     forward = _callback(lambda device, arrays: operator.forward(device, arguments(arrays)), results.outlines)
 
+    def with_receipt(device: Device, arrays: Sequence[Array]) -> Sequence[Array]:
+        return *operator.forward(device, arguments(arrays)), operator.receipt(device)
+
     def remember(*primals: Any) -> Any:
         arrays = [each.value for each in primals]
+        *given, receipt = _callback(with_receipt, (*results.outlines, RECEIPT))(*arrays)
         # The keys of a dict are part of its structure, so they stay known at compile time.
-        return forward(*arrays), (arrays, {at: None for at, each in enumerate(primals) if each.perturbed})
+        return given, (arrays, receipt, {at: None for at, each in enumerate(primals) if each.perturbed})
 
     def backward(residuals: Any, cotangents: Any) -> Any:
-        arrays, wanted = residuals[0], list(residuals[1])
+        arrays, receipt, wanted = *residuals[:2], list(residuals[2])
         given = [cotangents[at] for at in carrying]
         given = [
             jax.numpy.zeros(x.shape, x.dtype) if isinstance(x, jax.custom_derivatives.SymbolicZero) else x
@@ -84,7 +88,11 @@ def _specialize(operator: Operator, signature: Sequence[Any]) -> Callable[..., A
         ]
         outlines = [signature[places[at]] for at in wanted]
         found = dict(
-            zip(wanted, _callback(functools.partial(pull, wanted), outlines)(*arrays, *given), strict=True)
+            zip(
+                wanted,
+                _callback(functools.partial(pull, wanted), outlines)(*arrays, *given, receipt),
+                strict=True,
+            )
         )
         return tuple(map(found.get, range(len(arrays))))
 

@@ -75,14 +75,15 @@ def record_launch(tape: Recording, launched: Launched) -> None:
     """Comes just before the launch."""
     effects, tracking = launched.effects(), tape.tracking
     boxes = [box for box in map(Number.holding, launched.values) if box is not None]
+    reads = [*effects.reads, *effects.writes, *boxes]  # A kernel may read what it writes.
     # Saved copies are made in the launch's own stream.
     with use_queue(launched.queue):
-        if tracking.carries([*effects.reads, *effects.writes, *boxes]):
+        if tracking.carries(reads):
             untracked = [view for view in effects.writes if tracking.location(view) is None]
             if any(list(map(tracking.track, effects.writes))):
                 fresh = {place.memory for view in untracked if (place := tracking.place(view))}
                 tape.record(_step(tape, derivatives.record(launched), fresh))
-        tape.before(effects._replace(reads=[*effects.reads, *boxes]), _label(launched))
+        tape.before(effects._replace(reads=reads), _label(launched))
 
 
 def _step(tape: Recording, replay: derivatives.Replay, fresh: Collection[Memory]) -> LaunchStep:

@@ -11,6 +11,7 @@ import numpy as np
 from forgec.array import creation
 from forgec.array.core import Array
 from forgec.array.gradients import trees
+from forgec.array.gradients.digests import digest
 from forgec.array.gradients.transforms import Run
 from forgec.backends.device import Device
 from forgec.frontend.interface import exact_key
@@ -34,6 +35,9 @@ class Outline(NamedTuple):
 
     shape: Shape
     dtype: np.dtype
+
+
+RECEIPT = Outline((2,), np.dtype(np.int32))  # 64 bits, in a type that JAX always has
 
 
 class Results(NamedTuple):
@@ -92,6 +96,7 @@ class Operator:
         if not callable(function):
             raise TypeError(f"only a function can be made an operator, not {function!r}")
         self._function = function
+        self._states: set[int] = set()  # the first two that receipts have held
         self._results = functools.lru_cache(_MOST_SIGNATURES, typed=True)(self._find_results)
 
     def results(self, device: Device, args: Sequence[Any]) -> Results:
@@ -122,19 +127,47 @@ class Operator:
             )
         return arrays
 
+    def receipt(self, device: Device) -> Array:
+        """Comes after `forward`, and tells `backward` what the function could read then."""
+        state = digest(self._function) % 2**64
+        if len(self._states) < 2:
+            self._states.add(state)
+        with device, unrecorded():
+            return creation.full(1, np.uint64(state)).view(RECEIPT.dtype)
+
+    def _is_unchanged(self, receipt: Array) -> bool:
+        """If it has never changed, the host need not wait for the receipt."""
+        state = digest(self._function) % 2**64
+        with unrecorded():
+            return self._states == {state} or state == int(receipt.numpy().view(np.uint64)[0])
+
     def backward(
-        self, device: Device, args: Sequence[Any], wanted: Sequence[int], cotangents: Sequence[Array | None]
+        self,
+        args: Sequence[Any],
+        wanted: Sequence[int],
+        cotangents: Sequence[Array | None],
+        receipt: Array,
     ) -> tuple[Array, ...]:
         """The gradients of the arguments at the `wanted` positions. It runs the function again."""
+        device = receipt.device
         if not self.results(device, args).is_pure:
             raise TypeError(
                 "the operator does other work each time that it is called, so running it again would not "
                 "give its gradient: pass random numbers and counters as arguments"
             )
-
+        if not receipt.size:
+            raise RuntimeError(
+                "the operator was traced with gradients turned off: trace it again with them on"
+            )
+        if not self._is_unchanged(receipt):
+            raise RuntimeError(
+                "a value or an array that the operator captures has changed since its forward pass, and its "
+                "gradient needs the old one: pass that as an argument"
+            )
         with device, unrecorded():
-            run = Run(list(map(_read_only, args)), wanted, {})
-            run.call(lambda *given: _as_arrays(self._function(*given)))
+            function = self._function
+            run = Run(lambda *given: _as_arrays(function(*given)), list(map(_read_only, args)), wanted, {})
+            run.call()
             return run.pull(list(cotangents))
 
 

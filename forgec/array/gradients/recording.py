@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Protocol
@@ -24,6 +25,8 @@ from forgec.types.scalars import BY_CLASS
 
 Observer = Callable[[Effects], None]
 
+RESULTS = "results"  # the label of the arrays that an operation has just given
+
 
 class Watcher(Protocol):
     def __call__(self, effects: Effects, label: Hashable) -> None:
@@ -39,7 +42,9 @@ def label_of(value: Any) -> Hashable:
         return tuple(map(label_of, value))
     if isinstance(value, FunctionType):
         return value.__code__
-    return value if isinstance(value, str | np.ufunc | BuiltinFunctionType) else None
+    if isinstance(value, type | enum.Enum):
+        return repr(value)
+    return value if isinstance(value, str | np.dtype | np.ufunc | BuiltinFunctionType) else None
 
 
 class Recording:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import weakref
 from collections.abc import Hashable, Iterable
 
@@ -88,10 +90,25 @@ class Savings:
                     group.pop(key, None)
 
     def detach_all(self) -> None:
-        for group in [self._shared, *self._own.values()]:
+        """Copies all that anything but a step could still write to."""
+        for group in [self._shared, *self._reachable_groups()]:
             for saved in list(group.values()):
                 saved.detach()
             group.clear()
+
+    def _reachable_groups(self) -> list[_Group]:
+        """Those whose allocation has more references than its saved arrays make."""
+        groups = list(self._own.values())
+        kept = [list(group.values()) for group in groups]
+        for saved in itertools.chain(*kept):
+            saved.array = Array.of(saved.array)  # The program may have the old object.
+        owners = [*(each[0].array.owner if each else None for each in kept), object()]
+        *counts, spare = map(sys.getrefcount, owners)
+        return [
+            group
+            for group, each, count in zip(groups, kept, counts, strict=True)
+            if count - spare != len(each)
+        ]
 
     def _group(self, view: View) -> _Group:
         if isinstance(view.owner, Allocation):

@@ -9,7 +9,7 @@ from typing import Any
 
 from forgec.array import creation
 from forgec.array.core import Array
-from forgec.array.gradients.operators import Operator, Outline
+from forgec.array.gradients.operators import RECEIPT, Operator, Outline
 from forgec.backends.device import Allocation, Device
 from forgec.backends.registry import find_device
 from forgec.runtime import layout
@@ -17,9 +17,12 @@ from forgec.runtime.interop import pytorch
 from forgec.runtime.streams import current_queue, use_queue
 
 # `kinds` has a letter for each argument: t for the next tensor, s for the next number, and n for None.
-_FORWARD = "(Tensor[] tensors, Scalar[] numbers, str kinds) -> Tensor[]"
-# The cotangents follow the arguments in `tensors`, and `wanted` has the places of those that need gradients.
+# The last result is the operator's receipt, which is empty unless it `records`.
+_FORWARD = "(Tensor[] tensors, Scalar[] numbers, str kinds, bool records) -> Tensor[]"
+# `tensors` has the arguments, the cotangents and the receipt. `wanted` has the places that need gradients.
 _BACKWARD = "(Tensor[] tensors, Scalar[] numbers, str kinds, int[] wanted) -> Tensor[]"
+
+_NO_RECEIPT = RECEIPT._replace(shape=(0,))
 
 _serial_numbers = itertools.count()
 
@@ -47,17 +50,18 @@ def torch_op(function: Callable[..., Any]) -> Callable[..., Any]:
         each.register_vmap(functools.partial(_in_a_loop, each))
 
     def remember(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_backward(*inputs[0])
-        ctx.plain = inputs[1:]
+        ctx.save_for_backward(*inputs[0], output[-1])
+        ctx.plain = inputs[1:3]
 
     def pull(ctx: Any, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         wanted = [at for at, is_needed in enumerate(needs) if is_needed]
-        tensors = [*ctx.saved_tensors, *cotangents]
+        *arguments, receipt = ctx.saved_tensors
+        tensors = [*arguments, *cotangents[:-1], receipt]
         found = dict(zip(wanted, _as_function(backward).apply((*ctx.plain, wanted), *tensors), strict=True))
         return [found.get(at) for at in range(len(needs))]
 
     def pull_lists(ctx: Any, cotangents: Any) -> Any:
-        return pull(ctx, cotangents, ctx.needs_input_grad[0]), None if ctx.plain[0] else [], None
+        return pull(ctx, cotangents, ctx.needs_input_grad[0]), None if ctx.plain[0] else [], None, None
 
     forward.register_autograd(pull_lists, setup_context=remember)
     # torch.func does not take an operator's own gradient, but only an `autograd.Function`'s.
@@ -72,10 +76,10 @@ def torch_op(function: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError("an operator takes tensors, Python numbers and None, and at least one tensor")
         # In forward mode an operator would drop its tangents, where an `autograd.Function` refuses them.
         if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-            results = transformable.apply((numbers, kinds), *tensors)
+            results = transformable.apply((numbers, kinds, torch.is_grad_enabled()), *tensors)
         else:
-            results = forward(tensors, numbers, kinds)
-        return results[0] if len(results) == 1 else tuple(results)
+            results = forward(tensors, numbers, kinds, torch.is_grad_enabled())
+        return results[0] if len(results) == 2 else tuple(results[:-1])
 
     return call
 
@@ -109,7 +113,7 @@ class _Bodies:
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
 
-    def fake(self, tensors: Any, numbers: Any, kinds: str) -> list[Any]:
+    def fake(self, tensors: Any, numbers: Any, kinds: str, records: bool) -> list[Any]:
         import torch
         from torch.utils._python_dispatch import _disable_current_modes
 
@@ -118,21 +122,22 @@ class _Bodies:
         numbers = [x.node.guard_int("", 0) if isinstance(x, torch.SymInt) else _plain(x) for x in numbers]
         with _disable_current_modes():
             results = self._operator.results(_device_of(tensors[0]), _arguments(outlines, numbers, kinds))
-        return [tensors[0].new_empty(x.shape, dtype=getattr(torch, x.dtype.name)) for x in results.outlines]
+        outlines = [*results.outlines, RECEIPT if records else _NO_RECEIPT]
+        return [tensors[0].new_empty(x.shape, dtype=getattr(torch, x.dtype.name)) for x in outlines]
 
-    def forward(self, tensors: Any, numbers: Any, kinds: str) -> list[Any]:
+    def forward(self, tensors: Any, numbers: Any, kinds: str, records: bool) -> list[Any]:
         arrays = _as_arrays(tensors)
-        with use_queue(current_queue(arrays[0].device, arrays)):
-            results = self._operator.forward(arrays[0].device, _arguments(arrays, numbers, kinds))
-            return _as_tensors(results, tensors[0])
+        device = arrays[0].device
+        with use_queue(current_queue(device, arrays)):
+            results = self._operator.forward(device, _arguments(arrays, numbers, kinds))
+            receipt = self._operator.receipt(device) if records else creation.empty(*_NO_RECEIPT, device)
+            return _as_tensors([*results, receipt], tensors[0])
 
     def backward(self, tensors: Any, numbers: Any, kinds: str, wanted: Any) -> list[Any]:
         arrays, places = _as_arrays(tensors), [at for at, kind in enumerate(kinds) if kind == "t"]
-        args, cotangents = _arguments(arrays, numbers, kinds), arrays[len(places) :]
+        args, cotangents = _arguments(arrays, numbers, kinds), arrays[len(places) : -1]
         with use_queue(current_queue(arrays[0].device, arrays)):
-            gradients = self._operator.backward(
-                arrays[0].device, args, [places[at] for at in wanted], cotangents
-            )
+            gradients = self._operator.backward(args, [places[at] for at in wanted], cotangents, arrays[-1])
             return _as_tensors(gradients, tensors[0])
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forgec.array.gradients.elements import has_floats
+from forgec.array.gradients.surroundings import Aliases
 from forgec.backends.device import Allocation, Device
 from forgec.runtime import layout
 from forgec.runtime.taping import ON_TAPE, is_on_tape
@@ -24,6 +25,10 @@ from forgec.types.scalars import Scalar
 OUT_OF_SIGHT = (
     "this array carries a gradient, which would be lost on the host or in another library: keep it in "
     "fc.Arrays, or pass it through fc.stop_gradient if it should count as a constant"
+)
+_ALIASED = (
+    "this array would carry a gradient, but the function can also reach its memory through another library's "
+    "array, where reads and writes go unseen: write to a copy, or pass the values through fc.stop_gradient"
 )
 
 
@@ -77,7 +82,9 @@ class Region(NamedTuple):
 class Tracking:
     """Memory starts to carry a gradient when one is first written to it, and goes on to the tape's end."""
 
-    def __init__(self) -> None:
+    def __init__(self, aliases: Aliases | None = None) -> None:
+        self.aliases = aliases or Aliases(())
+        self.unmarked: list[Allocation] = []  # the caller's, which other threads may use as constants
         self._allocations: weakref.WeakKeyDictionary[Allocation, Location] = weakref.WeakKeyDictionary()
         # Other libraries' memory that was handed to the function, which may therefore write to it.
         self._borrowed: dict[Region, Location | None] = {}
@@ -90,13 +97,13 @@ class Tracking:
 
     def blank(self) -> Tracking:
         """One that has borrowed the same memory, and tracks none yet."""
-        other = Tracking()
+        other = Tracking(self.aliases)
         other._borrowed = dict.fromkeys(self._borrowed)
         return other
 
     def continued(self, spare: Iterable[Memory]) -> Tracking:
         """A copy, which takes its new memories from `spare`."""
-        other = Tracking()
+        other = Tracking(self.aliases)
         other._allocations, other._borrowed = self._allocations.copy(), self._borrowed.copy()
         other._exported, other._spare = self._exported.copy(), iter(spare)
         return other
@@ -115,7 +122,11 @@ class Tracking:
         """Whether only forgec's own operations can change it."""
         if isinstance(view.owner, Allocation):
             return not view.owner.is_exported
-        return (key := self.key(view)) is not None and key not in self._exposed
+        return (
+            (key := self.key(view)) is not None
+            and key not in self._exposed
+            and not self.aliases.may_have(view)
+        )
 
     def expose(self, views: Iterable[View]) -> None:
         for view in views:
@@ -130,7 +141,8 @@ class Tracking:
         self._is_marking = True
         try:
             for owner in self._allocations:
-                owner.history = ON_TAPE
+                if owner not in self.unmarked:
+                    owner.history = ON_TAPE
             yield
         finally:
             self._is_marking = False
@@ -185,6 +197,10 @@ class Tracking:
         key = self.key(view)
         if (key in self._lent and key.is_exported) if isinstance(key, Allocation) else key in self._exposed:
             raise TypeError(OUT_OF_SIGHT)  # The function could read or change it through the export.
+        if key is not None and (isinstance(key, Region) or key.is_exported):
+            low, high = self._bounds(view)
+            if self.aliases.has(view.window((high - low,), (1,), low - view.pointer, np.dtype(np.uint8))):
+                raise TypeError(_ALIASED)
         self.made.append(next(self._spare, None) or self._new_memory(view, *self._bounds(view)))
         self.assign(view, self.made[-1])
 

@@ -12,6 +12,7 @@ from forgec.array.gradients import trees
 from forgec.array.gradients.arguments import Arguments, as_shadow, holds_floats, view_of, zero_like
 from forgec.array.gradients.shadows import Shadows
 from forgec.array.gradients.steps import pull_all
+from forgec.array.gradients.surroundings import Aliases
 from forgec.array.gradients.tape import Tape, current_tape
 from forgec.array.gradients.tracking import Place, Tracking
 from forgec.intrinsics import derivatives, override
@@ -24,20 +25,25 @@ Function = Callable[..., Any]
 class Run:
     """One call of a function under a tape."""
 
-    def __init__(self, args: Sequence[Any], chosen: Collection[int], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Function, args: Sequence[Any], chosen: Collection[int], kwargs: dict[str, Any]
+    ) -> None:
         if current_tape() is not None:
             raise TypeError(
                 "gradients do not nest on the host: take the inner one inside a kernel, or in `stdlib.map`"
             )
-        self.tape = Tape(Tracking())
+        others = (leaf for leaf in trees.leaves([list(args), kwargs]) if view_of(leaf) is None)
+        self._function = function
+        self.tape = Tape(Tracking(Aliases([function, *others])))
         self.arguments = Arguments(self.tape, args, chosen, kwargs)
         self.value: Any = None
         self.places: list[Place | None] = []  # of the value's leaves
 
-    def call(self, function: Function) -> None:
+    def call(self) -> None:
         try:
             with self.tape.tracking.marking():
-                self.value = self.tape.run(function, *self.arguments.values, **self.arguments.keywords)
+                self.value = self.tape.run(self._function, *self.arguments.values, **self.arguments.keywords)
+            self.arguments.require_unchanged()
         finally:
             self.arguments.write_back()
         views = map(view_of, trees.leaves(self.value))
@@ -75,8 +81,8 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     @untraced
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         chosen = [_position(number, args) for number in numbers]
-        run = Run(args, distinct := dict.fromkeys(chosen), kwargs)
-        run.call(f)
+        run = Run(f, args, distinct := dict.fromkeys(chosen), kwargs)
+        run.call()
         found = dict(zip(distinct, run.pull(_one(run.value)), strict=True))
         gradients = tuple(found[at] for at in chosen)
         return run.arguments.result(run.value), gradients[0] if is_single else gradients
@@ -113,8 +119,8 @@ def _one(value: Any) -> Any:
 def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
     """`f(*args)`, and the function from its cotangent to a tuple with the gradient of each argument."""
     _check_callable(f)
-    run = Run(args, range(len(args)), {})
-    run.call(f)
+    run = Run(f, args, range(len(args)), {})
+    run.call()
     # Nothing observes the arrays from here on.
     with run.tape.paused():
         run.tape.savings.detach_all()
@@ -137,7 +143,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     ):
         raise TypeError("`primals` and `tangents` are tuples, with one item for each argument")
     chosen = [at for at, tangent in enumerate(tangents) if tangent is not None]
-    run = Run(primals, chosen, {})
+    run = Run(f, primals, chosen, {})
     run.tape.tangents = shadows = Shadows()
     with run.tape.paused():
         for at in chosen:
@@ -146,7 +152,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
                 if seed and seed.place and leaf is not None:
                     # The function may write to this very array.
                     shadows.add(seed.place, as_shadow(leaf, seed.place, f"tangent {at}").copy())
-    run.call(f)
+    run.call()
     places = iter(run.places)
 
     def tangent_of(leaf: Any) -> Any:

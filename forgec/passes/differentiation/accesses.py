@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from forgec.ir.analysis import is_observable
 from forgec.ir.operations import Effect, Op, Print, Store
 from forgec.ir.values import AddressSpace, Value
 from forgec.passes.differentiation import scopes
@@ -62,3 +63,16 @@ class Accesses:
         self.undoable = set() if is_unordered else self.changed - otherwise
         stores = {op for op in stores if memory[op.args[0]] in self.undoable}
         self.overwrites = {op for op in stores if read_at[op][0] <= spans[op][1]}
+
+    def without_unread(self, derived: Scope, memory: dict[Value, Memory]) -> Scope:
+        """A derived kernel without the replayed writes to arrays that no derivative turns out to depend on."""
+        graph, own = scopes.dependences(derived), set(filter(_only_writes, self.writes))
+        optional = set()
+        for op in scopes.operations(derived):
+            graph[op] += map(memory.get, read_by(op))
+            if op in own and pointers(op)[0].type is AddressSpace.GLOBAL:
+                graph.setdefault(memory[pointers(op)[0]], []).append(op)
+                optional.add(op)
+        roots = (op for op in scopes.operations(derived) if is_observable(op) and op not in optional)
+        live = scopes.reachable(graph, roots)
+        return scopes.pruned(derived, live.__contains__)

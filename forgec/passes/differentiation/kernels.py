@@ -120,8 +120,8 @@ class _Derivation:
             if not tensor_maps.isdisjoint(op.args):
                 refuse(op, "a tensor map hides what it moves, so it has no derivative", IN_A_RULE)
         arrays = {p.slot: p.value for p in source.parameters if p.buffer}
-        aliases = [(arrays[first], arrays[second]) for first, second in request.overlaps]
-        self._memory = memory = points_to(scope, aliases)
+        self._aliases = [(arrays[first], arrays[second]) for first, second in request.overlaps]
+        self._memory = memory = points_to(scope, self._aliases)
         for parameter in source.parameters:
             if parameter.buffer:
                 memory[parameter.value].buffers.append(parameter.buffer)
@@ -163,7 +163,9 @@ class _Derivation:
             return memory[load.args[0]] not in accesses.changed
 
         is_ordered = shares_derivatives or bool(log)
-        reverse = Reverse(w, scope, self._activity, self._shadows, is_constant, is_ordered, log, self._read_only)
+        reverse = Reverse(
+            w, scope, self._activity, self._shadows, is_constant, is_ordered, log, self._read_only
+        )
         sweep = reverse.sweep([], [number.value for number in self._numbers])
         sweep = (log.pruned if log else scopes.pruned)(without_customs(sweep))
         needs_stack = reverse.primal.save_for(sweep)
@@ -272,6 +274,10 @@ class _Derivation:
             return is_observable(op) and op not in self._accesses.unseen and not isinstance(op, Print)
 
         scope = scopes.pruned(without_customs(Scope(self._entry.body + self._scope.body)), keeps)
+        # A pointer that comes back from the stack may be any array's.
+        is_clear = not any(isinstance(op, IntToPointer) for op in scopes.operations(scope))
+        if is_clear:
+            scope = self._accesses.without_unread(scope, points_to(scope, self._aliases))
         needed = scopes.transposed(scopes.dependences(scope))
         for op in self._racy:
             if any(result in needed for result in op.results):
@@ -281,19 +287,19 @@ class _Derivation:
                     IN_A_RULE,
                 )
         added = (self._with_buffer(parameter, is_reverse) for parameter in self._parameters.values())
-        parameters = [*map(self._as_replayed, self._source.parameters), *added]
+        made = set(self._accesses.writes).intersection(scopes.operations(scope))
+        changed = {self._memory[pointer] for op in made for pointer in pointers(op)}
+        parameters = [*(self._as_replayed(each, changed) for each in self._source.parameters), *added]
         body = [*structuring.to_ir(scope), Jump(None)]
         program = dataclasses.replace(self._source, parameters=parameters, body=body)
-        # A pointer that comes back from the stack may be any array's.
-        is_clear = not any(isinstance(op, IntToPointer) for op in scopes.operations(scope))
         reads = _slots_read(self._source, scope) if is_clear else slots_read(self._source)
         read_only = set(self._read_only.values())
         return Derived(program, list(self._added), self._scales, self._shared_bytes, reads, read_only)
 
-    def _as_replayed(self, parameter: Parameter) -> Parameter:
+    def _as_replayed(self, parameter: Parameter, changed: set[Memory]) -> Parameter:
         if parameter.buffer is None:
             return parameter
-        written = parameter.buffer.written and self._memory[parameter.value] in self._accesses.changed
+        written = parameter.buffer.written and self._memory[parameter.value] in changed
         return parameter._replace(buffer=dataclasses.replace(parameter.buffer, written=written))
 
     def _with_buffer(self, added: Parameter, is_reverse: bool) -> Parameter:

@@ -147,8 +147,12 @@ def _run_in_batches(w: Writer, addresses: Addresses, loop: Repeat) -> None:
     with w.into(batches.scope.body):
         number = batches.range.counter
         if turn := int(os.environ.get("TURN", 0)):
-            number = w.arithmetic("add", number, w.arithmetic("mul", w.call(rules.block_number, INT)[0], Literal(INT, turn)))
-            number = w.arithmetic("rem", w.narrowed(number, (0, 2**31 - 1)), w.narrowed(count, (1, 2**31 - 1)))
+            number = w.arithmetic(
+                "add", number, w.arithmetic("mul", w.call(rules.block_number, INT)[0], Literal(INT, turn))
+            )
+            number = w.arithmetic(
+                "rem", w.narrowed(number, (0, 2**31 - 1)), w.narrowed(count, (1, 2**31 - 1))
+            )
         first = w.arithmetic("sub", start, w.arithmetic("mul", number, Literal(INT, size)))
 
         def counter_at(at: Value) -> Value:

@@ -87,7 +87,10 @@ class Outputs:
                 rules.position_of(self._sources.get(each)) for each in (offset, *self._operands(product, Mul))
             )
             for axis in range(3):
-                if thread == ("thread_idx", axis) and set(factors) == {("block_idx", axis), ("block_dim", axis)}:
+                if thread == ("thread_idx", axis) and set(factors) == {
+                    ("block_idx", axis),
+                    ("block_dim", axis),
+                }:
                     return axis
         return None
 

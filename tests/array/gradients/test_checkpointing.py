@@ -89,3 +89,41 @@ def test_it_may_make_its_own_constants(device):
         return (x + constants[0]) * constants[1] * constants[2], constants
 
     assert fc.grad(lambda x: stdlib.sum(stage(x)[0]))(fc.ones(2)).tolist() == [2, 3]
+
+
+@fc.kernel
+def advance(clock, shown):
+    i = fc.global_idx()
+    clock[i] += 1
+    shown[i] = clock[i]
+
+
+def test_another_array_cannot_stand_in_for_one_that_it_updates(device):
+    @fc.checkpoint
+    def stage(x):
+        advance[1, 2](state["clock"], shown := fc.empty(2))
+        return x * shown
+
+    def f(x, is_swapped):
+        y = stage(x)
+        state["clock"] = spare if is_swapped else state["clock"]
+        return stdlib.sum(y)
+
+    for make in (fc.to_device, np.array) if device.is_host else (fc.to_device,):
+        state, spare = {"clock": make([1.0, 2.0])}, make([5.0, 6.0])
+        assert fc.grad(f)(fc.ones(2), False).tolist() == state["clock"].tolist() == [2, 3]
+        with pytest.raises(RuntimeError, match="made other calls"):
+            fc.grad(f)(fc.ones(2), True)
+
+
+def test_it_cannot_update_a_constant_through_numpy():
+    weights = fc.ones(2, device="cpu")
+    alias = np.asarray(weights)
+
+    @fc.checkpoint
+    def stage(x):
+        alias[:] += 1
+        return x * weights
+
+    with pytest.raises(RuntimeError, match="made other calls"):
+        fc.grad(lambda x: stdlib.sum(stage(x)))(np.ones(2))

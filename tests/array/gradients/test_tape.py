@@ -11,6 +11,7 @@ from differences import require_derivatives
 
 import forgec as fc
 from forgec import stdlib
+from forgec.array.gradients import saving
 
 
 @fc.kernel
@@ -294,3 +295,43 @@ def test_an_argument_keeps_its_strides(device):
     x = fc.to_device([[1.0, 2.0], [3.0, 4.0]]).T[::-1]
     assert fc.grad(f)(x).tolist() == [[16, 32], [2, 6]]
     assert x.tolist() == [[4, 8], [1, 3]]
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda x: fc.to_device(x, "cpu")])
+def test_a_write_through_an_earlier_alias_is_seen_or_refused(wrap):
+    y = wrap(np.ones(2))
+    aliases = {"y": [np.asarray(y)], "padding": [[n] for n in range(300)]}
+
+    def changes_a_constant(x, y):
+        product = x * y
+        aliases["y"][0][:] += 1
+        return stdlib.sum(product)
+
+    def changes_a_result(x, y):
+        y[...] = x
+        aliases["y"][0][:] = 1  # It holds that already, but no longer depends on `x`.
+        return stdlib.sum(y)
+
+    assert fc.grad(changes_a_constant)(np.ones(2), y).tolist() == [1, 1]
+    with pytest.raises(TypeError, match="go unseen"):
+        fc.grad(changes_a_result)(np.ones(2), y)
+    for f in (changes_a_constant, changes_a_result):
+        with pytest.raises(ValueError, match="shares memory"):
+            fc.grad(f, 1)(np.ones(2), y)
+
+
+def test_only_what_could_change_is_copied(device, monkeypatch):
+    copied, snapshot = [], saving.snapshot
+    monkeypatch.setattr(saving, "snapshot", lambda array: copied.append(array.pointer) or snapshot(array))
+
+    def f(x):
+        pointers.append(x.pointer)
+        multiply.forall(4)(x + 1, x + 1, y := fc.empty_like(x))
+        step.forall(4)(0.0, fc.zeros(4), y)
+        return y * y
+
+    pointers, x = [], vector()
+    assert fc.vjp(f, x)[1](fc.ones(4))[0].tolist() == [13.5, 0, 108, 62.5]
+    assert pointers == [x.pointer]
+    # `x` for the sums, and the position whose sine `step` takes. Its velocity is used only linearly.
+    assert len(copied) == 2 and x.pointer in copied

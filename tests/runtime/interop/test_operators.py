@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from support import slow_fill
 
 import forgec as fc
 from forgec import stdlib
@@ -81,6 +82,57 @@ def test_what_an_operator_cannot_promise_is_refused(torch):
     ):
         with pytest.raises((TypeError, ValueError), match=message):
             fc.torch_op(f)(w * 1).sum().backward()
+
+
+class Settings:
+    scale, steps = 2.0, 0
+
+
+def test_what_an_operator_captures_may_change_only_between_steps(torch):
+    settings, table, weights = Settings(), fc.ones(2, np.float32), torch.ones(2)
+    op = fc.torch_op(lambda x: x * settings.scale * table * weights)
+    x = torch.zeros(2, requires_grad=True)  # The result is the same whatever changes.
+    for f in (op, torch.compile(op, fullgraph=True, backend="aot_eager")):
+        for change in (
+            lambda: setattr(settings, "scale", settings.scale + 1),
+            lambda: table.__iadd__(1),
+            lambda: weights.add_(1),
+        ):
+            old = f(x).sum()
+            change()
+            new = f(x).sum()
+            settings.steps += 1
+            slope = settings.scale * table.tolist()[0] * weights.tolist()[0]
+            assert torch.autograd.grad(new, x)[0].tolist() == [slope, slope]
+            with pytest.raises(RuntimeError, match="has changed since its forward pass"):
+                old.backward()
+
+
+def test_jax_refuses_a_captured_value_that_has_changed(jax):
+    settings = Settings()
+    y, pullback = jax.vjp(fc.jax_op(lambda x: x * settings.scale), jax.numpy.ones(2))
+    assert pullback(y)[0].tolist() == [4, 4]
+    settings.scale = 3.0
+    with pytest.raises(Exception, match="has changed since its forward pass"):
+        pullback(y)[0].block_until_ready()
+
+
+def test_jax_orders_an_operator_in_its_stream(device, jax):
+    """XLA's work before and after it is still queued when the operator is called."""
+    n = 2**10 if device.is_host else 2**22
+
+    def doubled(x):
+        slow_fill[1, 1](two := fc.zeros(1, np.float32), 2.0)
+        return x * two
+
+    def loss(x):
+        for _ in range(3):
+            x = op(jax.numpy.roll(x, 1) + x.mean()) / 2
+        return x.sum()
+
+    op = fc.jax_op(doubled)
+    value, slope = jax.jit(jax.value_and_grad(lambda k: loss(jax.numpy.full(n, k)) / n))(1.0)
+    assert np.allclose([value, slope], 8, rtol=1e-3)
 
 
 def test_jax_compiles_maps_and_differentiates(jax):
