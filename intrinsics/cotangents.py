@@ -36,6 +36,11 @@ _RETURNED = (
 )
 
 
+@override(rules.quotient)
+def _quotient(x: Number, y: Number) -> Number:
+    return x / y
+
+
 @override(rules.accumulate)
 def _accumulate(pointer: Pointer, value: Number) -> None:
     atomics.atomic_update("add", pointer, value, "relaxed", "device")

@@ -12,6 +12,7 @@ from forgec.intrinsics.aliases import DType, Number, Word
 from forgec.intrinsics.cuda.spelling import register, suffix
 from forgec.intrinsics.meta import sizeof, typeof
 from forgec.intrinsics.numeric import reals
+from forgec.passes.differentiation import rules
 
 _APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "tanh")
 
@@ -51,6 +52,12 @@ def _mul_wide(a: Number, b: Number) -> tuple[Number, Number]:
     """LLVM would keep a chain of these in 64 bits, which costs ptxas an addition for each."""
     text = "{ .reg .b64 product; mul.wide.u32 product, $2, $3; mov.b64 {$0, $1}, product; }"
     return assembly(text, "=r,=r,r,r", (np.uint32, np.uint32), a, b, pure=True)
+
+
+@override(rules.quotient, "cuda")
+def _quotient(x: Number, y: Number) -> Number:
+    """It has no branch, and all quotients by one number share their reciprocal."""
+    return assembly("div.full.f32 $0, $1, $2;", "=f,f,f", np.float32, x, y, pure=True)
 
 
 @override(bits.reciprocal_root, "cuda")

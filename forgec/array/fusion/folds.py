@@ -83,6 +83,13 @@ class _Variance(NamedTuple):
         return self.type(statistics.Variance(max(length - self.ddof, 0))(moments))
 
 
+def gives_total(step: Reduction) -> bool:
+    """Whether its result is its total, or for a mean a multiple of that, in the same type."""
+    type_ = step.fold.type
+    plain = type(step.finish) is _Plain and step.finish.function == Through(alone, type_)
+    return step.init is None and (plain or (type(step.finish) is _Mean and step.finish.type == type_))
+
+
 def fold_node(
     primitive: Primitive,
     options: dict[str, Any],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from forgec.array import creation
@@ -38,6 +38,7 @@ class CallStep(NamedTuple):
     sources: Mapping[str, Places]
     targets: Places
     captured: Captured
+    forward: Callable[..., Any] | None  # what stood in for the primitive
 
     def pull(self, cotangents: Shadows) -> None:
         taken = [cotangents.take(target) if target else None for target in self.targets]
@@ -121,6 +122,7 @@ class RecordedCall:
         self._captured: list[Array] = []
         self._captured_numbers: list[Number] = []
         self._stray_writes: list[View] = []
+        self._residuals: tuple[Any, ...] = ()
 
     def perform(self) -> Any:
         tape, rule = self._tape, self._rule
@@ -184,7 +186,9 @@ class RecordedCall:
         given: Keywords,
     ) -> Any:
         tape = self._tape
-        keeps = rule.keeps(Call(arguments, sources, False)) if callable(rule.keeps) else rule.keeps
+        call = Call(arguments, sources, False)
+        keeps = rule.keeps(call) if callable(rule.keeps) else rule.keeps
+        forward = rule.forward(call) if rule.forward else None
 
         def kept(name: str, value: Any) -> Any:
             keep = tape.save if name in keeps else saving.outline
@@ -192,14 +196,15 @@ class RecordedCall:
 
         saved = {name: kept(name, value) for name, value in arguments.items()}
         captured = Captured(self._inferences, [(array, tape.save(array)) for array in self._captured])
-        result = self._run(outputs, given)
+        result = self._run(outputs, given, forward)
         views = _arrays_in(result)
         if any(targets := list(map(tape.tracking.track, views))):
             saved["result"] = kept("result", trees.with_operands(result, views))
-            tape.record(CallStep(self._name, rule, saved, sources, targets, captured))
+            saved["residuals"] = tuple(map(tape.save, _arrays_in(self._residuals)))
+            tape.record(CallStep(self._name, rule, saved, sources, targets, captured, forward))
         return result
 
-    def _run(self, outputs: set[str], given: Mapping[str, Any]) -> Any:
+    def _run(self, outputs: set[str], given: Mapping[str, Any], forward: Any = None) -> Any:
         """Makes the plain call. If it might write anything but its outputs, its launches are watched."""
         tape, writes = self._tape, self._arrays(outputs)
         others = [*self._arrays(self._arguments.keys() - outputs), *self._captured]
@@ -217,7 +222,9 @@ class RecordedCall:
 
         args, kwargs = self._as_call(given)
         with tape.paused(watch if self._captured or not outputs else None):
-            result = self._primitive(*args, **kwargs)
+            result, self._residuals = (
+                forward(*args, **kwargs) if forward else (self._primitive(*args, **kwargs), ())
+            )
         tape.before(Effects(reads=_arrays_in(result)), RESULTS)
         return result
 

@@ -103,13 +103,14 @@ class _Kept(NamedTuple):
 
 
 class Template:
-    """A step without its arrays. Tensors are numbered: first a call's arguments, and then its results."""
+    """A step without its arrays. Tensors are numbered: a call's arguments, results and residuals."""
 
-    def __init__(self, step: CallStep, tensors: Tensors, objects: Sequence[object]) -> None:
+    def __init__(self, step: CallStep, tensors: Tensors, count: int, objects: Sequence[object]) -> None:
         numbers = {x.data_ptr(): at for at, x in enumerate(tensors)}
         self._objects = objects  # No other object may get one of their ids.
         self.kept: list[int] = []
-        self._rule, self._sources, self._count = step.rule, step.sources, len(tensors) - len(step.targets)
+        self._rule, self._sources, self._count = step.rule, step.sources, count
+        self.forward = step.forward
         # For each argument that needs a gradient, its tensor's number and outline, by name and position.
         self._wanted: dict[tuple[str, int], tuple[int, Array]] = {}
         self._arguments = {}
@@ -123,7 +124,7 @@ class Template:
                     parts[at] = _Kept(len(self.kept))
                     self.kept.append(numbers[array.pointer])
             self._arguments[name] = trees.with_operands(value, parts)
-        self._results = [(x.shape, x.dtype) for x in tensors[self._count :]]
+        self._results = [(x.shape, x.dtype) for x in tensors[count : count + len(step.targets)]]
         # By the cotangents' strides. None is for a backward pass that cannot be replayed.
         self._replays: dict[Hashable, Callable[[list[Any]], Tensors] | None] = {}
 
@@ -279,13 +280,14 @@ def join(primitive: Primitive, args: Arguments, kwargs: Keywords, steps: Sequenc
     signature, results = _Signature(primitive, args, kwargs), trees.operands(result)
     if signature.key is None or not all(map(_is_constant, signature.objects)):
         return False
-    tensors = [*signature.tensors, *results]
-    are_new = all(type(x) is sys.modules["torch"].Tensor for x in results) and _are_distinct(tensors)
+    residuals = tuple(each.array.holder for each in step.arguments["residuals"])
+    tensors, count = [*signature.tensors, *results, *residuals], len(signature.tensors)
+    are_new = all(type(x) is sys.modules["torch"].Tensor for x in tensors[count:]) and _are_distinct(tensors)
     if are_new:
         if len(_templates) >= _MOST_TEMPLATES:
             _templates.clear()
-        template = _templates[signature.key] = Template(step, tensors, signature.objects)
-        _applier()(template, lambda: result, *signature.tensors)
+        template = _templates[signature.key] = Template(step, tensors, count, signature.objects)
+        _applier()(template, lambda: (result, residuals) if step.forward else result, *signature.tensors)
     return are_new
 
 
@@ -296,7 +298,9 @@ def repeat(primitive: Primitive, args: Arguments, kwargs: Keywords) -> Any:
     signature = _Signature(primitive, args, kwargs)
     if (template := _templates.get(signature.key)) is None:
         return NotImplemented
-    return _applier()(template, functools.partial(primitive, *args, **kwargs), *signature.tensors)
+    return _applier()(
+        template, functools.partial(template.forward or primitive, *args, **kwargs), *signature.tensors
+    )
 
 
 def before_writing(storage: int, savings: Savings) -> None:
@@ -312,8 +316,9 @@ def _applier() -> Callable[..., Any]:
     class ForgecPrimitive(function):
         @staticmethod
         def forward(context: Any, template: Template, call: Callable[[], Any], *tensors: Any) -> Any:
-            result = call()
-            context.node = _Node(template, tensors + (result if type(result) is tuple else (result,)))
+            result, residuals = call() if template.forward else (call(), ())
+            results = result if type(result) is tuple else (result,)
+            context.node = _Node(template, tensors + results + residuals)
             context.set_materialize_grads(False)
             _nodes.add(context.node)
             return result

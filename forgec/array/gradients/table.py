@@ -18,6 +18,7 @@ class Call:
     """
 
     result: Any
+    residuals: tuple[Any, ...] = ()  # what the rule's own `forward` gave beside that
     is_forward = False  # whether a decomposition is asked for forward mode
 
     def __init__(self, arguments: Mapping[str, Any], carrying: Mapping[str, Any], captures: bool) -> None:
@@ -46,6 +47,8 @@ class Rule(NamedTuple):
     keeps: Collection[str] | Callable[[Call], Collection[str]]
     output: str  # the parameter that takes the result
     updates: bool  # whether the result depends on what that held before
+    # For a call, None or what stands in for the primitive, and gives its result and a tuple of residuals.
+    forward: Callable[[Call], Callable[..., tuple[Any, tuple[Any, ...]]] | None] | None = None
 
 
 RULES: dict[Any, Rule] = {}
@@ -53,12 +56,12 @@ DECOMPOSITIONS: dict[Any, Callable[[Call], Any]] = {}
 
 
 def pullback(
-    *primitives: Any, keeps: Any = (), output: str = "out", updates: bool = False
+    *primitives: Any, keeps: Any = (), output: str = "out", updates: bool = False, forward: Any = None
 ) -> Callable[[_F], _F]:
     """Makes the decorated function the primitives' rule for reverse mode."""
 
     def register(function: _F) -> _F:
-        RULES.update(dict.fromkeys(primitives, Rule(function, None, keeps, output, updates)))
+        RULES.update(dict.fromkeys(primitives, Rule(function, None, keeps, output, updates, forward)))
         return function
 
     return register

@@ -159,6 +159,11 @@ def without_customs(scope: Scope, drops: Callable[[Custom], bool] = lambda op: T
 
 
 @abstract
+def quotient(x: Any, y: Any) -> Any:
+    """That of two float32s, to two units in the last place. Derivatives have no bits to promise."""
+
+
+@abstract
 def accumulate(pointer: Any, value: Any) -> None:
     """Adds to a float that other threads may add to as well."""
 

@@ -17,7 +17,7 @@ from forgec.ir.values import Literal, Origin, Value, fresh
 from forgec.options import Options
 from forgec.passes.differentiation import structuring
 from forgec.passes.differentiation.activity import is_float
-from forgec.passes.differentiation.rules import Function, Partials, rule_for
+from forgec.passes.differentiation.rules import Function, Partials, quotient, rule_for
 from forgec.passes.differentiation.scopes import Branch, Copier, Repeat, Scope, Statement
 from forgec.types.composites import Type, tuple_of
 from forgec.types.scalars import FLOAT32, INT, Scalar
@@ -205,9 +205,16 @@ class Writer(Emitter):
             case Div():
 
                 def divided(derivative: Derivative) -> Derivative:
-                    return derivative._replace(value=self.arithmetic("div", derivative.value, primal(y)))
+                    return derivative._replace(value=self._quotient(derivative.value, primal(y)))
 
-                return [(x, divided), (y, lambda each: self._negated(times(op.result)(divided(each))))]
+                def by_divisor(derivative: Derivative) -> Derivative:
+                    # The exact quotient may be needed nowhere else.
+                    ratio = (
+                        self._quotient(primal(x), primal(y)) if self._approximates(x) else primal(op.result)
+                    )
+                    return self._negated(self.product(divided(derivative), ratio))
+
+                return [(x, divided), (y, by_divisor)]
             case Select():
                 return [
                     (y, lambda each: self._only_if(primal(x), each)),
@@ -235,6 +242,13 @@ class Writer(Emitter):
 
         pairs = zip(floats, factors, strict=True)
         return [(arg, functools.partial(times, factor)) for arg, factor in pairs if not _is(factor, 0)]
+
+    def _approximates(self, x: Value) -> bool:
+        """Whether its quotients may be approximate. Such code cannot be differentiated again."""
+        return self._is_final and x.type is FLOAT32 and self._options.math == "default"
+
+    def _quotient(self, x: Value, y: Value) -> Value:
+        return self.call(quotient, x.type, x, y)[0] if self._approximates(x) else self.arithmetic("div", x, y)
 
     def _negated(self, derivative: Derivative) -> Derivative:
         value = self.compute(Neg, derivative.value.type, derivative.value)

@@ -70,4 +70,4 @@ def test_the_backward_pass_is_one_kernel(device, monkeypatch):
         gradient, _ = pullback(weights)
     chances = np.exp(x) / np.exp(x).sum(1, keepdims=True)
     np.testing.assert_allclose(gradient, (chances - np.eye(8)[targets]) * [[1], [2], [3]], rtol=1e-12)
-    assert launched == ["run_rows"]
+    assert len(launched) == 1 and launched != ["run_rows"]  # The totals were kept, so it folds nothing.

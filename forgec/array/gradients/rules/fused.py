@@ -1,6 +1,6 @@
 """The kernels that fusion makes. The backward pass of one over rows runs under a trace, so it is fused too.
 
-Only its sources are kept. The backward pass computes everything else again, in registers.
+Only its sources and its rows' totals are kept. The backward pass computes the rest again, in registers.
 """
 
 from __future__ import annotations
@@ -40,11 +40,28 @@ def _plain(source: Any) -> Any:
     return source.value if type(source) is Varying else source.shape if type(source) is Indices else source
 
 
-@pullback(fold_rows, keeps=("sources",))
+def _keeping_totals(call: Call) -> Any:
+    """The same kernel, which also stores the totals that the backward pass would take a pass to find."""
+    totals, count = (
+        rows.Graph(call.sources, call.program, call.types, call.where).totals(call.math),
+        len(call.where.outputs),
+    )
+    if not totals or call.out is not None:
+        return None
+    longer = call.where._replace(outputs=call.where.outputs + totals)
+
+    def forward(sources: Any, program: Any, types: Any, where: Any, out: None = None, **options: Any) -> Any:
+        found = fold_rows(sources, program, types, longer, **options)
+        return found[:count], found[count:]
+
+    return forward
+
+
+@pullback(fold_rows, keeps=("sources",), forward=_keeping_totals)
 def _pull_rows(call: Call, cotangent: tuple[Array, ...]) -> dict[str, Any]:
-    values, wants = (*call.sources, *cotangent), call.wants("sources")
+    values, wants = (*call.sources, *cotangent, *call.residuals), call.wants("sources")
     layouts, arrays = signature([_plain(x) for x in values])
-    key = layouts, exact_key(call.program), call.types, call.where, *wants, call.math
+    key = layouts, exact_key(call.program), call.types, call.where, *wants, len(values), call.math
     if (replay := _replays.get(key)) is not None and replay.is_current():
         return {"sources": replay(arrays)}
 
@@ -52,7 +69,14 @@ def _pull_rows(call: Call, cotangent: tuple[Array, ...]) -> dict[str, Any]:
         sources = values[: len(wants)]
         graph = rows.Graph(sources, call.program, call.types, call.where)
         given = [each.reshape(_in_rows(graph, each)) for each in values[len(wants) :]]
-        found = zip(graph.pull(wants, given), graph.sources, sources, call.where.placements, strict=False)
+        known = dict(zip(graph.totals(call.math), given[len(cotangent) :], strict=False))
+        found = zip(
+            graph.pull(wants, given[: len(cotangent)], known),
+            graph.sources,
+            sources,
+            call.where.placements,
+            strict=False,
+        )
         return tuple(each if each is None else _unplaced(each, *rest) for each, *rest in found)
 
     # `pull` reads no names, so it needs no more guards than a built-in does.
@@ -95,5 +119,5 @@ def _rows_step_by_step(call: Call) -> Any:
     if rows.is_simple(call.program, call.types) and not call.is_forward:
         return NotImplemented
     graph = rows.Graph(call.sources, call.program, call.types, call.where)
-    values = graph.evaluate()
+    values = graph.evaluate({})
     return tuple(values[at] for at in graph.outputs)

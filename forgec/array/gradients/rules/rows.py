@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from forgec.array.core import Array
+from forgec.array.fusion.folds import gives_total
 from forgec.array.gradients import sums
 from forgec.array.gradients.elements import AsGradient, has_floats, plus
 from forgec.array.gradients.rules.elementwise import device_of, pull_elements, shape_of
@@ -25,6 +26,8 @@ from forgec.stdlib.rows.program import Program, Reduction, Scan
 from forgec.stdlib.scanning.planning import scan
 from forgec.types.composites import Type
 from forgec.types.scalars import Scalar
+
+_SHORTEST_KEPT_ROW = 8  # The totals of shorter rows would add much to the memory traffic.
 
 
 class _Node(NamedTuple):
@@ -104,6 +107,18 @@ class Graph:
         for step, operands, type_ in zip(program.steps, program.wiring, types, strict=True):
             numbers.append(self._lower(step, tuple(numbers[at] for at in operands), type_))
         self.outputs = [numbers[at] for at in where.outputs]
+        self._program, self._numbers = program, numbers
+
+    def totals(self, mode: str) -> tuple[int, ...]:
+        """The program's reductions that are worth keeping, and that `pull` can take as known."""
+        found, is_exact = [], [mode != "fast"] * self._length
+        for at, (step, operands) in enumerate(zip(*self._program, strict=True), self._length):
+            # An extreme is found again by comparing, so its elements must come out with the same bits.
+            are_exact = all(is_exact[each] for each in operands)
+            is_exact.append(are_exact and type(step) not in (Reduction, Scan))
+            if type(step) is Reduction and gives_total(step) and self._numbers[at] not in self.outputs:
+                found += [at] if are_exact or operators.is_among(step.fold.operator, operators.ADDS) else []
+        return tuple(found) if self.sources[self._length].value >= _SHORTEST_KEPT_ROW else ()
 
     def _add(
         self, primitive: Any, function: Any, operands: Sequence[int], type_: Type, **options: Any
@@ -139,11 +154,16 @@ class Graph:
         }
         return self._add(elementwise.map, step.finish, [self._add(scan, op, [x], fold.type, **order)], type_)
 
-    def evaluate(self) -> list[Any]:
+    def evaluate(self, known: Mapping[int, Array]) -> list[Any]:
+        """`known` has some of the program's `totals`."""
+        # Each stands for two nodes. A mean's derivative does not depend on the sum, so it may stand for that.
+        given = {self._numbers[at] - back: total for at, total in known.items() for back in (0, 1)}
         values = list(self.sources)
         for primitive, function, operands, type_, options in self.nodes:
             parts, how = [values[at] for at in operands], Folding(function, type_, self.device, False)
-            if primitive is not elementwise.map:
+            if len(values) in given:
+                values.append(given[len(values)])
+            elif primitive is not elementwise.map:
                 total = primitive(how.plain(*parts), function, dtype=type_, **options)
                 values.append(how.lift(total) if not self._is_simple else total)
             elif self._is_simple:
@@ -152,20 +172,21 @@ class Graph:
                 values.append(how.map(function, *parts))
         return values
 
-    def pull(self, wants: Sequence[bool], given: Sequence[Array]) -> list[Any]:
-        values, first = self.evaluate(), len(self.sources)
+    def pull(self, wants: Sequence[bool], given: Sequence[Array], known: Mapping[int, Array]) -> list[Any]:
+        values, first = self.evaluate(known), len(self.sources)
         carries = [*wants, False]
         for node in self.nodes:
-            is_cut = node.function is derivatives.stop_gradient or not has_floats(node.type)
+            is_cut = _unconverted(node.function) is derivatives.stop_gradient or not has_floats(node.type)
             carries.append(not is_cut and any(carries[at] for at in node.operands))
         cotangents: dict[int, Any] = {}
 
         def add(at: int, gradient: Any) -> None:
             if carries[at] and gradient is not None:
-                gradient = _as_type(gradient, values[at])
-                cotangents[at] = (
-                    elementwise.map(plus, cotangents[at], gradient) if at in cotangents else gradient
-                )
+                if at in cotangents:
+                    gradient = elementwise.map(
+                        plus, *(_widened(x, values[at]) for x in (cotangents[at], gradient))
+                    )
+                cotangents[at] = gradient
 
         for at, cotangent in zip(self.outputs, given, strict=True):
             add(at, cotangent)
@@ -180,7 +201,11 @@ class Graph:
         return [cotangents.get(at) for at in range(len(wants))]
 
 
-def _as_type(gradient: Array, value: Any) -> Array:
+def _unconverted(function: Any) -> Any:
+    return _unconverted(function.function) if type(function) is Through else function
+
+
+def _widened(gradient: Array, value: Any) -> Array:
     """Gradients of one value are added in one type, which has at least 32 bits."""
     type_ = sums.summed_in(value._element if isinstance(value, Array) else gradient._element)
     return gradient if gradient._element == type_ else elementwise.map(AsGradient(type_), gradient)
@@ -190,6 +215,7 @@ def _pull(node: _Node, parts: list[Any], wants: list[bool], result: Array, cotan
     """A cotangent may have length 1 along the rows, where it is the same for all their elements."""
     if node.primitive is elementwise.map:
         return pull_elements(Through(node.function, node.type), parts, wants, cotangent)
+    cotangent = _widened(cotangent, result)
     if node.primitive is scan:
         options = node.options | {"reverse": not node.options["reverse"], "init": None}
         return [scan(elementwise.map(_first, cotangent, result), **options)]
