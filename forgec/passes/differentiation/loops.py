@@ -7,7 +7,6 @@ takes one shuffle for each term and one atomic for the batch.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Sequence
 
 from forgec.ir.operations import Bounded, Effect, Load, Op, Select, Store
@@ -125,7 +124,7 @@ def _run_in_batches(w: Writer, addresses: Addresses, loop: Repeat) -> None:
     counter, start, body = loop.range.counter, loop.range.start, Copier().scope(loop.scope)
     pure, groups = _deferrable(addresses, body, {*scopes.dependences(body), *loop.values})
     groups = [group for group in groups if group[0].likely_shared]
-    most = min(int(os.environ.get("TERMS", _MOST_TERMS)), w.warp_size)
+    most = min(_MOST_TERMS, w.warp_size)
     groups = [group for group in groups if group[0].args[1].type is groups[0][0].args[1].type][: most // 2]
     pointers = [group[0].args[0] for group in groups]
     keys = [key for key in addresses.keys(pure, [*pointers, start]) if key is not counter]
@@ -145,15 +144,7 @@ def _run_in_batches(w: Writer, addresses: Addresses, loop: Repeat) -> None:
     batches.values, batches.results = ([Value(x.type, x.bounds) for x in loop.values] for _ in range(2))
     sums, iteration = _sum_instead(w, body, groups), Function([counter, *loop.values], body)
     with w.into(batches.scope.body):
-        number = batches.range.counter
-        if turn := int(os.environ.get("TURN", 0)):
-            number = w.arithmetic(
-                "add", number, w.arithmetic("mul", w.call(rules.block_number, INT)[0], Literal(INT, turn))
-            )
-            number = w.arithmetic(
-                "rem", w.narrowed(number, (0, 2**31 - 1)), w.narrowed(count, (1, 2**31 - 1))
-            )
-        first = w.arithmetic("sub", start, w.arithmetic("mul", number, Literal(INT, size)))
+        first = w.arithmetic("sub", start, w.arithmetic("mul", batches.range.counter, Literal(INT, size)))
 
         def counter_at(at: Value) -> Value:
             return w.compute(Bounded, INT, w.arithmetic("sub", first, at), span=(0, w.bounds(start)[1]))
