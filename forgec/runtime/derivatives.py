@@ -49,7 +49,7 @@ class Source:
                 raise error.with_traceback(None) from None
             self.program = remove_proven_checks(program)
         parameters = [p for p in program.parameters if p.slot is not None]
-        self.arrays = {p.slot: p.buffer for p in parameters if p.buffer}
+        self.arrays: dict[Any, Buffer] = {p.slot: p.buffer for p in parameters if p.buffer}
         self.numbers = {p.slot for p in parameters if not p.buffer and p.value.type.kind == "f"}
         self._derived: dict[Hashable, Derived | CompileError] = {}
         self._lowered: dict[Hashable, Specialization] = {}
@@ -242,7 +242,7 @@ def _request(replay: Replay, derive: Derive, derivatives: Mapping[int, Any]) -> 
     values, numbers = replay.values, []
     for slot, derivative in sorted(derivatives.items()):
         if slot in replay.arrays:
-            if _layout(derivative) != _layout(values[slot]):
+            if not _lie_alike(derivative, values[slot]):
                 name = replay.arrays[slot].name
                 raise ValueError(f"the derivative of `{name}` must have its shape, strides and type")
         elif slot not in replay.numbers:
@@ -271,6 +271,8 @@ def _holder(number: Any, derivative: Any) -> Any:
     return type_.part if type_.kind == "c" else type_
 
 
-def _layout(view: View) -> tuple[Any, ...]:
-    strides = [stride for stride, n in zip(view.strides, view.shape, strict=True) if n > 1 and view.nbytes]
-    return view.shape, view.dtype, strides
+def _lie_alike(a: View, b: View) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    steps = zip(a.shape, a.strides, b.strides, strict=True)
+    return a.strides == b.strides or not a.nbytes or all(n == 1 or x == y for n, x, y in steps)

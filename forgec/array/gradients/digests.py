@@ -70,7 +70,7 @@ def digest(function: Callable[..., Any]) -> int:
 
 def _identity(value: Any) -> Hashable:
     """The objects that it refers to have summaries of their own."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is FunctionType:
         return value.__code__
     if issubclass(cls, tuple | list | dict | set | frozenset):

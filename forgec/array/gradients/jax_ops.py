@@ -80,7 +80,7 @@ def _specialize(operator: Operator, signature: Sequence[Any]) -> Callable[..., A
         return given, (arrays, receipt, {at: None for at, each in enumerate(primals) if each.perturbed})
 
     def backward(residuals: Any, cotangents: Any) -> Any:
-        arrays, receipt, wanted = *residuals[:2], list(residuals[2])
+        arrays, receipt, wanted = residuals[0], residuals[1], list(residuals[2])
         given = [cotangents[at] for at in carrying]
         given = [
             jax.numpy.zeros(x.shape, x.dtype) if isinstance(x, jax.custom_derivatives.SymbolicZero) else x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -94,29 +95,34 @@ def _step(tape: Recording, replay: derivatives.Replay, fresh: Collection[Memory]
     places = {slot: place for slot, x in operands.items() if (place := tape.place_of(x, replay.queue.device))}
     new = (slot for slot, place in places.items() if place.memory in fresh and not overlaps_itself(place))
     replay = replay._replace(fresh=frozenset(new))
-    reads, read_only = _needs(replay, places) if tape.keeps_steps else (replay.reads, set())
+    takes, reads, read_only = _needs(tape, replay, places)
     spans = []
     arrays = {slot: values[slot] for slot in replay.arrays if 0 not in values[slot].shape}
     for _, _, slots in overlapping(arrays):
-        span = saving.span(*(values[slot] for slot in slots))
-        saved = None if reads.isdisjoint(slots) else tape.save(span)
-        spans.append(_Span(saved, span.pointer, span.size, slots))
+        if not takes.isdisjoint(slots):
+            span = saving.span(*(values[slot] for slot in slots))
+            saved = None if reads.isdisjoint(slots) else tape.save(span)
+            spans.append(_Span(saved, span.pointer, span.size, slots))
         for slot in slots:
             values[slot] = saving.outline(values[slot])
     return LaunchStep(replay._replace(values=values), spans, places, read_only)
 
 
-def _needs(replay: derivatives.Replay, places: Mapping[int, Place]) -> tuple[set[int], set[int]]:
-    """The slots whose arrays the reverse kernel reads, and those whose cotangents it only reads."""
-    gradients = {
+def _needs(
+    tape: Recording, replay: derivatives.Replay, places: Mapping[int, Place]
+) -> tuple[set[int], set[int], set[int]]:
+    """The slots whose memory a step will need, whose contents too, and whose cotangents it will only read."""
+    if tape.tangents is not None:
+        return set(replay.arrays), replay.reads, set()
+    gradients: dict[int, Any] = {
         slot: replay.values[slot] if slot in replay.arrays else Number.holding(replay.values[slot])
         for slot in places
     }
-    try:
+    # What has no derivative is an error only if a gradient reaches it.
+    with contextlib.suppress(CompileError, ValueError):
         derived = derivatives.reverse_kernel(replay, gradients)
-    except (CompileError, ValueError):  # That is an error only if a gradient reaches this step.
-        return set(), set()
-    return derived.reads, derived.read_only
+        return derived.takes, derived.reads, derived.read_only
+    return set(), set(), set()
 
 
 def _label(launched: Launched) -> Hashable:

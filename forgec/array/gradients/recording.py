@@ -73,10 +73,6 @@ class Recording:
         finally:
             OBSERVER.reset(token)
 
-    @property
-    def keeps_steps(self) -> bool:
-        return self.tangents is None and self.steps is not None
-
     def record(self, step: Step) -> None:
         if self.tangents is not None:
             with self.paused():

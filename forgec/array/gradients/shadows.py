@@ -17,6 +17,8 @@ from forgec.runtime.views import Shape, View
 from forgec.stdlib import elementwise
 from forgec.stdlib.runs.scattering import scatter_reduce
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Shadows:
     """A memory's shadow is zero, a value or a buffer.
@@ -41,7 +43,7 @@ class Shadows:
         if memory not in self._buffers:
             value = self._values.pop(memory, None)
             allocate = creation.zeros if value is None else creation.empty
-            self._buffers[memory] = buffer = allocate(memory.padding + memory.size, np.uint8, memory.device)
+            self._buffers[memory] = buffer = allocate(memory.padding + memory.size, _BYTE, memory.device)
             if value is not None:
                 whole = Place.of_new_memory(memory.device, value.shape, value.dtype)
                 elementwise.copy(

@@ -47,7 +47,7 @@ class Surroundings:
         self._by_name = by_name
         self._names: set[str] = set()
         self._unnamed: list[dict[Any, Any]] = []  # the attributes that no code has named so far
-        seen = set()
+        seen: set[int] = set()
         for count, value in enumerate(self.objects, 1):
             if not is_atom(value) and id(value) not in seen:
                 if len(seen) >= limit:

@@ -78,7 +78,7 @@ class Writer(Function):
             width = "i32" if abi.fits_a_word(value) else "i64"
             if parameter.part == "strides":
                 # This changes nothing, but tells LLVM how rows are aligned.
-                operand = self.compute(f"and {width} {operand}, {-alignments[parameter.slot]}")
+                operand = self.compute(f"and {width} {operand}, {-alignments.get(parameter.slot, 1)}")
             elif parameter.tiling:
                 operand = self.compute(f"ptrtoint ptr {operand} to i64")
             elif self.type(value) == "i1":

@@ -65,7 +65,7 @@ class Accesses:
         self.overwrites = {op for op in stores if read_at[op][0] <= spans[op][1]}
 
     def without_unread(self, derived: Scope, memory: dict[Value, Memory]) -> Scope:
-        """A derived kernel without the replayed writes to arrays that no derivative turns out to depend on."""
+        """A derived kernel without the replayed writes to arrays on which no derivative depends."""
         graph, own = scopes.dependences(derived), set(filter(_only_writes, self.writes))
         optional = set()
         for op in scopes.operations(derived):

@@ -1,4 +1,4 @@
-"""A reverse sweep's additions to memory, before they become atomics, and what can be told of their addresses."""
+"""A reverse sweep's additions to memory, and what can be told of their addresses."""
 
 from __future__ import annotations
 

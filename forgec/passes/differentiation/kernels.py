@@ -58,7 +58,7 @@ class Request(NamedTuple):
     arrays: frozenset[int]  # the slots of those that have derivatives
     numbers: tuple[tuple[int, Scalar | None], ...]  # likewise. With None, the derivative is a number.
     overlaps: frozenset[tuple[int, int]]  # the pairs of slots whose arrays overlap
-    # The slots of arrays whose cotangents from before the launch nobody wants, and whose elements are distinct.
+    # The slots of arrays whose cotangents from before the launch nobody wants. None overlaps itself.
     fresh: frozenset[int] = frozenset()
     axes: tuple[int, ...] = (0, 1, 2)  # along which the launch has more than one thread
 
@@ -70,7 +70,8 @@ class Derived(NamedTuple):
         Any, int
     ]  # by how much each array's shadow is stretched. SHARED's is that of dynamic memory.
     static_shared_bytes: int  # of the shadows of a block's other shared arrays
-    reads: set[int]  # the slots of the arrays whose contents it depends on
+    takes: set[int]  # the slots of the arrays whose memory it needs. Of the others, it needs only the layout.
+    reads: set[int]  # those of them whose contents it depends on
     read_only: set[int]  # the fresh slots whose cotangents it leaves as they are
 
 
@@ -289,12 +290,15 @@ class _Derivation:
         added = (self._with_buffer(parameter, is_reverse) for parameter in self._parameters.values())
         made = set(self._accesses.writes).intersection(scopes.operations(scope))
         changed = {self._memory[pointer] for op in made for pointer in pointers(op)}
-        parameters = [*(self._as_replayed(each, changed) for each in self._source.parameters), *added]
+        used = set(scopes.free_values(scope))
+        kept = [each for each in self._source.parameters if each.value in used or not each.buffer]
+        parameters = [*(self._as_replayed(each, changed) for each in kept), *added]
         body = [*structuring.to_ir(scope), Jump(None)]
         program = dataclasses.replace(self._source, parameters=parameters, body=body)
         reads = _slots_read(self._source, scope) if is_clear else slots_read(self._source)
+        takes = {each.slot for each in kept if each.buffer and each.slot is not None}
         read_only = set(self._read_only.values())
-        return Derived(program, list(self._added), self._scales, self._shared_bytes, reads, read_only)
+        return Derived(program, list(self._added), self._scales, self._shared_bytes, takes, reads, read_only)
 
     def _as_replayed(self, parameter: Parameter, changed: set[Memory]) -> Parameter:
         if parameter.buffer is None:

@@ -8,6 +8,7 @@ takes one shuffle for each term and one atomic for the batch.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from forgec.ir.operations import Bounded, Effect, Load, Op, Select, Store
 from forgec.ir.values import AddressSpace, Buffer, Literal, Value
@@ -123,42 +124,57 @@ def _run_in_batches(w: Writer, addresses: Addresses, loop: Repeat) -> None:
         return
     counter, start, body = loop.range.counter, loop.range.start, Copier().scope(loop.scope)
     pure, groups = _deferrable(addresses, body, {*scopes.dependences(body), *loop.values})
-    groups = [group for group in groups if group[0].likely_shared]
-    most = min(_MOST_TERMS, w.warp_size)
+    groups, most = [group for group in groups if group[0].likely_shared], min(_MOST_TERMS, w.warp_size)
     groups = [group for group in groups if group[0].args[1].type is groups[0][0].args[1].type][: most // 2]
+    if not groups:
+        return
     pointers = [group[0].args[0] for group in groups]
     keys = [key for key in addresses.keys(pure, [*pointers, start]) if key is not counter]
-    size = groups and min(most // len(groups), _MOST_OPERATIONS // len(statements), w.bounds(start)[1] + 1)
-    if not size or size < 2 or any(map(is_float, keys)):
+    size = min(most // len(groups), _MOST_OPERATIONS // len(statements), w.bounds(start)[1] + 1)
+    if size < 2 or any(map(is_float, keys)):
         return
     w.current = loop.origin
     words = list(map(addresses.as_word, w.inline(Function([], slice_of(pure, keys)), [])))
     (agree,) = w.call(rules.lanes_agree, BOOL, words, addresses.new_site())
-    if isinstance(agree, Literal):
-        return
+    if not isinstance(agree, Literal):
+        sums, iteration = _sum_instead(w, body, groups), Function([counter, *loop.values], body)
+        places = [Function([counter], slice_of(pure, [pointer])) for pointer in pointers]
+        _write_batches(w, loop, agree, _Batch(size, iteration, sums, places))
+
+
+class _Batch(NamedTuple):
+    size: int
+    iteration: Function  # of the counter and the loop's values. It leaves its terms in the `sums`.
+    sums: Sequence[_Sum]
+    pointers: Sequence[Function]  # from the counter, to where each sum belongs
+
+
+def _write_batches(w: Writer, loop: Repeat, agree: Value, batch: _Batch) -> None:
+    """A warp whose lanes do not `agree` on the iterations and the addresses takes no batches."""
+    assert loop.range
+    start, size = loop.range.start, Literal(INT, batch.size)
     count = w.narrowed(w.arithmetic("add", start, Literal(INT, 1)), (0, INT.limits[1]))
-    count = w.select(agree, w.arithmetic("div", count, Literal(INT, size)), Literal(INT, 0))
+    count = w.select(agree, w.arithmetic("div", count, size), Literal(INT, 0))
     batches = w.counted(Literal(INT, 0), count, 1)
     assert batches.range
     batches.unroll, batches.initial = 1, loop.initial
     batches.values, batches.results = ([Value(x.type, x.bounds) for x in loop.values] for _ in range(2))
-    sums, iteration = _sum_instead(w, body, groups), Function([counter, *loop.values], body)
     with w.into(batches.scope.body):
-        first = w.arithmetic("sub", start, w.arithmetic("mul", batches.range.counter, Literal(INT, size)))
+        first = w.arithmetic("sub", start, w.arithmetic("mul", batches.range.counter, size))
 
         def counter_at(at: Value) -> Value:
             return w.compute(Bounded, INT, w.arithmetic("sub", first, at), span=(0, w.bounds(start)[1]))
 
         carried, terms = batches.values, list[Value]()
-        for at in range(size):
-            carried = w.inline(iteration, [counter_at(Literal(INT, at)), *carried])
-            for each in sums:
+        for at in range(batch.size):
+            carried = w.inline(batch.iteration, [counter_at(Literal(INT, at)), *carried])
+            for each in batch.sums:
                 terms.append(each.total())
                 each.clear()
         batches.scope.yields = carried
-        _add_terms(w, terms, [Function([counter], slice_of(pure, [x])) for x in pointers], counter_at)
+        _add_terms(w, terms, batch.pointers, counter_at)
     w.append(batches)
-    rest = w.arithmetic("sub", start, w.arithmetic("mul", count, Literal(INT, size)))
+    rest = w.arithmetic("sub", start, w.arithmetic("mul", count, size))
     loop.range = loop.range._replace(start=w.narrowed(rest, (-1, w.bounds(start)[1])))
     loop.initial = list(batches.results)
 

@@ -61,7 +61,7 @@ class Outputs:
         if not isinstance(element, Element) or element.args[0] is not array or not element.indices:
             return None
         indices, strides = list(map(self._plain, element.indices)), list(map(_stride, element.strides))
-        if column is not None:
+        if isinstance(column, Element):
             if _stride(column.strides[0]) != strides[-1] or _stride(indices[-1]) != 0:
                 return None
             indices[-1] = self._plain(column.indices[0])
