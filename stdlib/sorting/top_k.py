@@ -40,8 +40,8 @@ _BUFFERED_SHARE = 4
 _SHARED_NETWORKS, _LEAST_NETWORKS = 128, 8
 # A block puts up to this many items in order itself, by comparing each with all the others.
 _MOST_RANKED = 256
-_LEAST_SAMPLE, _MOST_SAMPLE = 1024, 8192
-_LEAST_STRIDE, _USUAL_STRIDE = 4, 128
+_LEAST_SAMPLE, _MOST_SAMPLE = 512, 8192
+_LEAST_STRIDE, _USUAL_STRIDE = 4, 256
 _LOADS = 4
 
 
@@ -109,7 +109,7 @@ def _select(
     buffers = (rows * blocks, len(key_bits) + 1, ceil_divide(length, blocks * _BUFFERED_SHARE))
     selection = Selection(
         *(as_columns(columns, ()), as_columns(chosen, chosen), order, skip or None, k),
-        *(_stride(length), blocks, plan.temporary(buffers, _WORD), key_bits),
+        *(_stride(length, bool(skip)), blocks, plan.temporary(buffers, _WORD), key_bits),
         width=min(run_length(columns[:-1]), 4),
         loads=max(_LOADS // order.columns, 1),
     )
@@ -142,7 +142,10 @@ def _blocks(plan: Plan, rows: int, length: int) -> int:
     return maximum(minimum(wave // rows, networks // _LEAST_NETWORKS), 1)
 
 
-def _stride(length: int) -> int:
-    """Each sampled element costs a whole sector, but a larger sample leaves fewer candidates."""
-    usual = minimum(_USUAL_STRIDE, length // _LEAST_SAMPLE)
+def _stride(length: int, skips: bool) -> int:
+    """Each sampled element costs a whole sector, but a larger sample leaves fewer candidates.
+
+    Ranks in the middle of a row are less certain than the first few, so they take a larger one.
+    """
+    usual = minimum(_USUAL_STRIDE, length // (_LEAST_SAMPLE * (2 if skips else 1)))
     return maximum(usual, length // _MOST_SAMPLE, _LEAST_STRIDE)

@@ -50,8 +50,8 @@ def test_it_is_the_start_of_the_stable_argsort(sizes, shared_rows):
 def test_a_misleading_sample_changes_nothing(sizes, shared_rows):
     """The guess misses, or holds so much that the buffers overflow."""
     n = 5003
-    positions = fc.empty(n // planning._stride(n), int)
-    find_sample[len(positions), 1](positions, planning._stride(n))
+    positions = fc.empty(n // planning._stride(n, True), int)
+    find_sample[len(positions), 1](positions, planning._stride(n, True))
     for shift in (-100, 100):
         x = RNG.normal(size=n).astype(np.float32)
         x[positions.numpy()] += shift
