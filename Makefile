@@ -8,7 +8,7 @@ METAL_TESTS := tests/intrinsics/test_atomics.py tests/stdlib/test_scan.py tests/
 # Copies the package into a folder, as a wheel lays it out.
 lay_out = rm -rf $(1)/forgec && mkdir -p $(1) && cp -R forgec $(1)/ && cp -R intrinsics stdlib $(1)/forgec/
 
-.PHONY: demo test test-full test-opencl test-webgpu test-windows test-arm lint docs pictures bench clean
+.PHONY: demo test test-full test-opencl test-webgpu test-windows test-arm check-machine lint docs pictures bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/forgec demo
@@ -41,6 +41,13 @@ test-webgpu: $(VENV)/.dev $(VENV)/.webgpu build/lavapipe
 	$(PYTEST) --sample 99 $(WEBGPU_TESTS)
 	FORGEC_WEBGPU_LIMITS=metal $(PYTEST) --sample 4 tests/backends/test_webgpu.py tests/translate/test_rodinia.py
 	FORGEC_WEBGPU_LIMITS=metal $(PYTEST) --sample 99 $(METAL_TESTS)
+
+# For a machine that nobody has tested, such as a Mac: its processor, and then its GPU through WebGPU.
+check-machine: $(VENV)/.dev $(VENV)/.webgpu
+	FORGEC_DEVICE=cpu $(BIN)/pytest -n auto -m "not full" @tests/platforms.txt
+	FORGEC_DEVICE=webgpu $(BIN)/forgec demo
+	FORGEC_DEVICE=webgpu $(BIN)/pytest -n auto -m "not (full or gpu or unportable)" --sample 3 \
+		tests/backends/test_webgpu.py tests/translate/test_rodinia.py $(sort $(WEBGPU_TESTS) $(METAL_TESTS))
 
 # Mesa's Vulkan driver for processors. Needs micromamba.
 build/lavapipe:

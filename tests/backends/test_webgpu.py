@@ -404,9 +404,23 @@ def test_launches_start_without_a_wait(device):
     x, deadline = fc.zeros(8), time.monotonic() + 20
     for _ in range(10):
         x += 1
-    while device.commands._encoder is not None:
+    while device.commands._batch.steps:
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def test_ctrl_c_loses_no_earlier_launch(device, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    x = fc.zeros(8, np.int32)
+    with device.lock:
+        for _ in range(10):
+            x += 1
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(device._gpu.queue, "write_buffer", interrupt)
+            fc.synchronize()
+    assert (x.numpy() == 10).all()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

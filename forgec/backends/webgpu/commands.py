@@ -7,18 +7,34 @@ before. So an idle device starts early, and a busy one is fed cheaply. A thread 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
+
+import wgpu
 
 from forgec import forks
 from forgec.errors import DeviceError
 from forgec.types.composites import round_up
 
 _LONGEST_BATCH = 64
-_LONGEST_DELAY = 0.005  # seconds
+_DELAY = 0.005  # seconds, after which the thread takes a batch for left over
 _ARGUMENT_BYTES = 2**17  # for the launches of a batch
 _ALIGNMENT = 256  # of a binding's offset, on any device
+
+
+class _Launch(NamedTuple):
+    pipeline: Any
+    group: Any
+    offset: int  # of its arguments
+    workgroups: tuple[int, ...]
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.steps: list[Any] = []  # launches, and calls of an encoder's methods
+        self.arguments = bytearray()
 
 
 class Commands:
@@ -27,36 +43,27 @@ class Commands:
     def __init__(self, gpu: Any, lock: threading.RLock) -> None:
         self._gpu, self._lock = gpu, lock
         self.arguments = gpu.create_buffer(size=_ARGUMENT_BYTES, usage="UNIFORM|COPY_DST|COPY_SRC")
-        self._packed = bytearray()
-        self._encoder: Any = None
-        self._pass: Any = None
-        self._length, self._longest = 0, 1
+        self._batch, self._longest = _Batch(), 1
         self._is_idle = True
         self._fault: str | None = None  # why the device can no longer be used
-        self._has_batch = threading.Event()
+        self._has_steps = threading.Event()
         threading.Thread(target=self._submit_leftovers, name="forgec webgpu", daemon=True).start()
         forks.in_child(self._disown)
 
     def launch(self, pipeline: Any, group: Any, arguments: bytes, workgroups: tuple[int, ...]) -> None:
         """The group's first binding is a part of `self.arguments`, at a dynamic offset."""
-        if len(self._packed) + len(arguments) + _ALIGNMENT > _ARGUMENT_BYTES:
+        padded = arguments.ljust(round_up(len(arguments), _ALIGNMENT), b"\0")
+        if len(self._batch.arguments) + len(padded) > _ARGUMENT_BYTES:
             self._submit()
-        if self._pass is None or self._fault:
-            self._pass = self._open().begin_compute_pass()
-        offset = len(self._packed)
-        self._packed += arguments.ljust(round_up(len(arguments), _ALIGNMENT), b"\0")
-        self._pass.set_pipeline(pipeline)
-        self._pass.set_bind_group(0, group, (offset,))
-        self._pass.dispatch_workgroups(*workgroups)
-        self._count()
+        offset = len(self._batch.arguments)
+        self._batch.arguments += padded
+        self._add(_Launch(pipeline, group, offset, workgroups))
 
     def copy(self, source: Any, start: int, target: Any, offset: int, size: int) -> None:
-        self._open().copy_buffer_to_buffer(source, start, target, offset, size)
-        self._count()
+        self._add(("copy_buffer_to_buffer", source, start, target, offset, size))
 
     def clear(self, buffer: Any, offset: int, size: int) -> None:
-        self._open().clear_buffer(buffer, offset, size)
-        self._count()
+        self._add(("clear_buffer", buffer, offset, size))
 
     def write(self, buffer: Any, offset: int, data: Any) -> None:
         self._submit()
@@ -74,53 +81,61 @@ class Commands:
         if not self._is_idle:
             self.read(self.arguments, 0, 4)
 
-    def require_device(self) -> None:
+    def _add(self, step: tuple[Any, ...]) -> None:
+        self._require_device()
+        self._is_idle, steps = False, self._batch.steps
+        steps.append(step)
+        if len(steps) >= self._longest:
+            self._longest = min(2 * self._longest, _LONGEST_BATCH)
+            self._submit()
+        elif not self._has_steps.is_set():
+            self._has_steps.set()
+
+    def _submit(self) -> None:
+        """The batch is kept until the last moment, so that Ctrl-C does not lose it."""
+        self._require_device()
+        if not self._batch.steps:
+            return
+        try:
+            encoded = self._encode(self._batch.steps)
+            if self._batch.arguments:
+                self._gpu.queue.write_buffer(self.arguments, 0, self._batch.arguments)
+            self._batch = _Batch()
+            self._gpu.queue.submit([encoded])
+        except (wgpu.GPUError, ValueError) as error:
+            # Launches that have returned will never run, so no later result could be trusted.
+            self._fault = f"after a submission that failed: {error}"
+            self._require_device()
+
+    def _encode(self, steps: list[Any]) -> Any:
+        encoder = self._gpu.create_command_encoder()
+        for kind, run in itertools.groupby(steps, type):
+            if kind is not _Launch:
+                for method, *args in run:
+                    getattr(encoder, method)(*args)
+                continue
+            launches, current = encoder.begin_compute_pass(), None
+            for pipeline, group, offset, workgroups in run:
+                if pipeline is not current:
+                    launches.set_pipeline(current := pipeline)
+                launches.set_bind_group(0, group, (offset,))
+                launches.dispatch_workgroups(*workgroups)
+            launches.end()
+        return encoder.finish()
+
+    def _submit_leftovers(self) -> None:
+        while self._has_steps.wait():
+            batch = self._batch
+            time.sleep(_DELAY)
+            if self._batch is batch:
+                with self._lock, contextlib.suppress(DeviceError):  # The next call raises it.
+                    self._has_steps.clear()
+                    self._submit()
+
+    def _require_device(self) -> None:
         if self._fault:
             raise DeviceError(f"the WebGPU device cannot be used {self._fault}")
 
-    def _open(self) -> Any:
-        """The batch's encoder, outside any pass."""
-        self.require_device()
-        if self._encoder is None:
-            self._is_idle, self._encoder = False, self._gpu.create_command_encoder()
-        elif self._pass is not None:
-            ended, self._pass = self._pass, None
-            ended.end()
-        return self._encoder
-
-    def _count(self) -> None:
-        self._length += 1
-        if self._length >= self._longest:
-            self._longest = min(2 * self._longest, _LONGEST_BATCH)
-            self._submit()
-        elif self._length == 1:
-            self._has_batch.set()
-
-    def _submit(self) -> None:
-        self.require_device()
-        if self._encoder is None:
-            return
-        try:
-            batch = self._open().finish()
-            if self._packed:
-                self._gpu.queue.write_buffer(self.arguments, 0, self._packed)
-            self._gpu.queue.submit([batch])
-            self._encoder, self._packed, self._length = None, bytearray(), 0
-        except BaseException as error:
-            # Launches that have returned may never run, so no later result could be trusted.
-            self._fault = f"after a submission that failed: {error!r}"
-            raise
-
-    def _submit_leftovers(self) -> None:
-        while self._has_batch.wait():
-            batch = self._encoder
-            time.sleep(_LONGEST_DELAY)
-            with self._lock, contextlib.suppress(Exception):  # The next call raises the fault.
-                if self._encoder is batch or self._encoder is None:
-                    self._has_batch.clear()
-                    self._submit()
-
     def _disown(self) -> None:
         """A child has none of the driver's threads, and would wait for them for ever."""
-        self._fault = "in a forked process: start it with multiprocessing's `spawn`"
-        self._is_idle = True
+        self._fault, self._is_idle = "in a forked process: start it with multiprocessing's `spawn`", True
