@@ -29,6 +29,8 @@ def check(sgemm):
 
 
 def test_each_rung_is_right_and_has_no_race(device, rung):
+    if device.warp_size != 32:
+        pytest.skip("needs warps of 32")
     with fc.checked():
         check(rung.sgemm)
 

@@ -10,6 +10,7 @@ from forgec.ir.values import AddressSpace, Value
 
 # The natives that give all of a block's threads one value, as SPIR-V and as WGSL name them.
 _SAME_IN_A_BLOCK = ("BuiltInWorkgroupId", "BuiltInNumWorkgroups", "block_dim", "grid_dim", "workgroup_id")
+_MAY_BE_LOCAL = AddressSpace.LOCAL, AddressSpace.GENERIC
 _Goal = Region | None
 
 
@@ -72,4 +73,4 @@ def _varies_itself(op: Op) -> bool:
     """Without a race, threads that load from one address get one value."""
     if isinstance(op, Native):
         return op.symbol not in _SAME_IN_A_BLOCK
-    return isinstance(op, Atomic) or (isinstance(op, Load) and op.args[0].type is AddressSpace.LOCAL)
+    return isinstance(op, Atomic) or (isinstance(op, Load) and op.args[0].type in _MAY_BE_LOCAL)

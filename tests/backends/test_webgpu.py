@@ -438,6 +438,18 @@ def test_a_forked_child_gets_an_error_and_does_not_hang():
     assert os.waitpid(child, 0)[1] == 0 and x.numpy().sum() == 4
 
 
+def test_autotuning_skips_what_does_not_fit_and_takes_effect_once():
+    @fc.autotune([{"room": 2**20}, {"room": 1}, {"room": 2}], ("x",))
+    @fc.kernel
+    def increment(x, room: fc.Const[int]):
+        kept = fc.shared_array(room, np.int32)
+        kept[0] = 1
+        x[0] += kept[0]
+
+    increment[1, 1](x := fc.zeros(1, np.int32))
+    assert x.item() == 1 and increment.winner(x)["room"] <= 2
+
+
 def test_copies_may_start_and_end_within_a_word():
     expected = np.arange(23, dtype=np.uint8)
     x = fc.to_device(expected)

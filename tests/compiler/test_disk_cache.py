@@ -13,6 +13,8 @@ import forgec as fc
 from forgec.codegen.llvm import library
 from forgec.compiler import cache
 
+pytestmark = pytest.mark.unportable  # The cache holds what LLVM builds.
+
 FLOATS = np.zeros(8, np.float32)
 
 

@@ -100,6 +100,7 @@ def test_arrays_of_structs_that_came_by_value(device, code):
     assert (pair, point) == ((0, 2), (44, 2.5))
 
 
+@pytest.mark.unportable
 def test_winners(device, code, cache, monkeypatch):
     shutil.copy(for_this_python("tuning-{}.jsonl"), tuning_file.path())
     monkeypatch.setattr(device, "model", make.MODEL)

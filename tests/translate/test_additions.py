@@ -15,7 +15,7 @@ def test_wrapping_counters_and_extremes_that_skip_nan(device):
         value = np.nan if fc.thread_idx() % 2 else fc.thread_idx()
         fc.atomic_fmin(extremes, 0, value)
         fc.atomic_fmax(extremes, 1, value)
-        fc.atomic_fmax(counts, 2, fc.match_all(fc.thread_idx() // 32)[0] >> 28)
+        fc.atomic_fmax(counts, 2, fc.match_all(fc.warp_idx())[0] >> fc.warp_size() - 4)
 
     run(update, counts := np.zeros(3, np.uint32), extremes := np.full(2, np.nan), block=64)
     assert counts.tolist() == [4, 6, 15] and extremes.tolist() == [0, 62]

@@ -16,6 +16,8 @@ from forgec.runtime import tuning_file
 from forgec.stdlib.planning import tables
 from forgec.tuning import autotuning, retuning
 
+pytestmark = pytest.mark.unportable  # Its kernel wastes time by `fc.clock()`.
+
 WASTE = [{"waste": 4_000_000}, {"waste": 0}, {"waste": 3_000_000}]
 
 

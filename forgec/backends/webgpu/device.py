@@ -23,6 +23,9 @@ from forgec.codegen.wgsl.pointers import OFFSET_BITS
 from forgec.compiler.compiled import Compiled
 from forgec.errors import LimitError
 
+# Between two waits. Only a wait finds a failed check, and nothing else would bound the device's queue.
+_MOST_LAUNCHES = 4096
+
 
 def open_devices() -> list[Device]:
     return [WebGpuDevice(index, adapter) for index, adapter in enumerate(adapters.usable_adapters())]
@@ -67,6 +70,9 @@ class WebGpuQueue(BasicQueue):
     ) -> None:
         with self.device.lock, trying_to("launch"):
             self.device.used.update(function.launch(grid, block, shared_bytes, parameters))
+            self.device.launches += 1
+            if self.device.launches == _MOST_LAUNCHES:
+                self.device.drain()
 
     def mark(self, timed: bool = False) -> Marker:
         return WebGpuMarker(self.device, timed)
@@ -117,7 +123,9 @@ class WebGpuDevice(BasicDevice):
         self.limits, self._features = target.limits, target.features
         self.lock, self.commands = self._lock, Commands(gpu, self._lock)
         self.book = AddressBook(gpu, self.commands)
-        self.used: set[int] = set()  # the buffers that kernels have had since the last wait
+        # Since the last wait: the buffers that kernels have had, and how many have been launched.
+        self.used: set[int] = set()
+        self.launches = 0
         # The host's copy of each buffer that a wait brings up to date.
         self._pages: dict[int, np.ndarray] = {}
         forks.in_child(self.used.clear)  # There is nothing to wait for, so a child can exit.
@@ -168,6 +176,7 @@ class WebGpuDevice(BasicDevice):
 
     def drain(self) -> None:
         with self.lock, trying_to("finish the device's work"):
+            self.launches = 0
             for pointer, page in list(self._pages.items()):
                 if number_of(pointer) in self.used:
                     page[:] = self.book.read(pointer, len(page))

@@ -59,7 +59,7 @@ BlockArguments = dict[Value, None]  # an ordered set
 Incoming = tuple[AbstractValue | None, Facts]  # None where the path has not set the name
 
 _NATURAL = (0, INT.limits[1])
-_HAVE_GENERIC_POINTERS = ("cuda", "cpu")
+_HAVE_GENERIC_POINTERS = ("cuda", "cpu", "wgsl")
 _EXTENT_GUESSES = ((0, SMALL_LIMIT), (-SMALL_LIMIT, SMALL_LIMIT), _NATURAL)
 
 

@@ -39,6 +39,8 @@ def tree_sum(x, out, omit: fc.Const[str]):
 
 
 def test_barriers_and_warp_barriers_order_shared_memory(device):
+    if device.warp_size < 32:
+        pytest.skip("needs warps of 32")
     x, out = np.arange(640), np.zeros(10, int)
     run(tree_sum, x, out, "", grid=10, block=64)
     assert (out == x.reshape(10, 64).sum(axis=1)).all()
@@ -333,9 +335,10 @@ def test_a_partial_warp_skips_nothing(device):
     def total(out):
         out[fc.thread_idx()] = fc.popcount(fc.ballot(True))
 
-    out = np.zeros(40, int)
-    run(total, out, block=40)
-    assert out.tolist() == [32] * 32 + [8] * 8
+    size = device.warp_size
+    out = np.zeros(size + 5, int)
+    run(total, out, block=size + 5)
+    assert out.tolist() == [size] * size + [5] * 5
 
 
 def test_a_million_threads_and_one_race():
