@@ -4,4 +4,4 @@
 and ufuncs are the frontend's own.
 """
 
-from forgec.intrinsics.small_arrays import algebra, creation, reductions  # noqa: F401
+from forgec.intrinsics.small_arrays import algebra, creation, ordering, reductions  # noqa: F401

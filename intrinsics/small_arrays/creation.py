@@ -40,7 +40,7 @@ def _element(dtype: AbstractValue) -> Scalar:
     return type_.strong
 
 
-def _rearranged(function: Any, *args: Any) -> Any:
+def rearranged(function: Any, *args: Any) -> Any:
     """NumPy itself moves the abstract values about, and judges the axes."""
     try:
         return function(*args)
@@ -81,7 +81,14 @@ def tabulate(
 def _transpose(b: Builder, a: AbstractValue, axes: AbstractValue = NONE) -> AbstractValue:
     a = a if is_array(a) else _array(b, a)
     numbered = np.broadcast_to(0, range(len(a.shape)))  # Each of its extents is the number of its axis.
-    return small_arrays.transpose(b, a, _rearranged(np.transpose, numbered, constant(axes, "`axes`")).shape)
+    return small_arrays.transpose(b, a, rearranged(np.transpose, numbered, constant(axes, "`axes`")).shape)
+
+
+@expands(np.swapaxes)
+def _swapaxes(b: Builder, a: AbstractValue, axis1: AbstractValue, axis2: AbstractValue) -> AbstractValue:
+    a, axes = a if is_array(a) else _array(b, a), (constant(axis, "an axis") for axis in (axis1, axis2))
+    numbered = np.broadcast_to(0, range(len(a.shape)))
+    return small_arrays.transpose(b, a, rearranged(np.swapaxes, numbered, *axes).shape)
 
 
 def _joining(function: Any) -> None:
@@ -89,7 +96,7 @@ def _joining(function: Any) -> None:
     def join(b: Builder, arrays: AbstractValue, axis: AbstractValue = _FIRST) -> AbstractValue:
         parts = pack(each(b, arrays))
         loaded = [small_arrays.load(b, part) for part in parts.items]
-        elements = _rearranged(function, loaded, constant(axis, "`axis`"))
+        elements = rearranged(function, loaded, constant(axis, "`axis`"))
         return small_arrays.new(b, elements, small_arrays.element_of(parts))
 
 
@@ -106,6 +113,17 @@ def _hstack(tup: Any) -> Array:
 @override(np.vstack)
 def _vstack(tup: Any) -> Array:
     return np.concatenate([np.array(x).reshape(1, -1) if np.asarray(x).ndim < 2 else x for x in tup])
+
+
+@override(np.column_stack)
+def _column_stack(tup: Any) -> Array:
+    return np.concatenate([np.array(x).reshape(-1, 1) if np.asarray(x).ndim < 2 else x for x in tup], 1)
+
+
+@override(np.append)
+def _append(arr: Array, values: Array, axis: int | None = None) -> Array:
+    parts = (np.array(arr).flatten(), np.array(values).flatten()) if axis is None else (arr, values)
+    return np.concatenate(parts, axis or 0)
 
 
 @override(np.copy)
@@ -185,6 +203,11 @@ def _arange(start: int, stop: int | None = None, step: int = 1, dtype: DType = N
     first, last = (0, start) if stop is None else (start, stop)
     count = len(range(first, last, step))
     return tabulate(count, int if dtype is None else dtype, lambda k: first + k * step)
+
+
+@override(np.array_equal)
+def _array_equal(a1: Array, a2: Array) -> Number:
+    return np.asarray(a1).shape == np.asarray(a2).shape and np.all(np.asarray(a1) == a2)
 
 
 @override(np.isclose)

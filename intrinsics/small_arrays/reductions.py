@@ -157,13 +157,12 @@ def _all(a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
 def _cumsum(a: Array, axis: int | None = None, dtype: DType = None) -> Array:
     a = np.asarray(a)
     result = (a.flatten() if axis is None else a).astype(_total_type(a.dtype, dtype))
-    rows = np.transpose(result, _with_first(_one(axis) or 0, result.ndim))
+    rows = np.swapaxes(result, 0, _one(axis) or 0)
     for k in unroll(range(1, len(rows))):
         rows[k] += rows[k - 1]
     return result
 
 
-@compile_time
-def _with_first(axis: int, ndim: int) -> tuple[int, ...]:
-    first = np.lib.array_utils.normalize_axis_index(axis, ndim)
-    return first, *(other for other in range(ndim) if other != first)
+@override(np.count_nonzero)
+def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(np.array(a, bool), axis, keepdims=keepdims)

@@ -62,6 +62,11 @@ EXPRESSIONS = {
         m.sum(); m.sum(0); np.sum(m, axis=-1, keepdims=True); n.sum(); (u > 1).sum(); n.prod(); m.min()
         m.max(1); np.min(n); n.mean(); m.mean(0); m.argmax(); m.argmin(1); (u > 1).any(); (m > 1).all(0)
         u.std(); m.var(1, ddof=1); n.cumsum(); np.cumsum(m, 1); np.allclose(u, v); np.sum((1, 2.5))""",
+    "ordering": """
+        np.sort(big[0]); np.sort(m, 0); np.sort(m, None); np.sort(np.append(np.nan, u))[:3]; np.median(m)
+        np.median(m[:2], 0); np.median(n); np.isnan(np.median((1, np.nan, 2))); np.roll(m, 1, axis=0)
+        np.diff(m); np.diff(m > 1, axis=0); np.swapaxes(m[None], 0, -1)
+        np.column_stack((u, m)); np.count_nonzero(m > 1, 1); np.array_equal(u, u); np.array_equal(u, m)""",
     "products": """
         u @ v; m @ u; u @ m; m @ m.T; n @ n; n @ u; m[:2] @ m; np.stack([m, m.T]) @ u; u.dot(v)
         np.dot(m, n); np.dot(2, u); np.cross(u, v); np.cross(m, [0, 0, 1]); np.outer(u, n); np.trace(m)
