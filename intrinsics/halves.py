@@ -46,6 +46,14 @@ def round_to_half(value: Number, dtype: DType) -> Number:
     return reinterpret(half | sign, dtype)
 
 
+@override(hooks.half_arithmetic)
+def half_arithmetic(name: str, x: Number, y: Number) -> Number:
+    a, b = np.float32(x), np.float32(y)
+    if name in ("minimum", "maximum"):
+        return type(x)(getattr(np, name)(a, b))
+    return type(x)(a + b if name == "add" else a - b if name == "sub" else a * b if name == "mul" else a / b)
+
+
 def as_float32(value: Number) -> Number:
     """Rounds a float64 to odd, after which rounding to fewer bits gives what rounding once would."""
     single = np.float32(value)

@@ -20,6 +20,12 @@ def round_to_half(value: Any, dtype: Any) -> Any:
     """A float32 or float64, rounded once to a float of 8 or 16 bits."""
 
 
+@intrinsic(returns=lambda name, x, y: x.type)
+@abstract
+def half_arithmetic(name: str, x: Any, y: Any) -> Any:
+    """`add`, `sub`, `mul`, `truediv`, `minimum` or `maximum` of two narrow floats, in their type."""
+
+
 @abstract
 def float_divmod(a: Any, b: Any) -> Any:
     """NumPy's `divmod` of two float32 or two float64 numbers."""

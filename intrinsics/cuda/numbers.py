@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from forgec.backends.cuda import pairing
 from forgec.frontend.lowlevel import assembly, hooks, llvm, option, override, target
 from forgec.intrinsics import bits, float8, halves
 from forgec.intrinsics.aliases import DType, Number, Word
@@ -15,12 +16,16 @@ from forgec.intrinsics.numeric import reals
 from forgec.passes.differentiation import rules
 
 _APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "tanh")
+# Of the two nearest float32s, the one with which more exponentials round correctly.
+_HALF_LOG2_E = float(np.nextafter(np.float32(math.log2(math.e) / 2), np.float32(1)))
 
 
 @override(hooks.widen_half, "cuda")
 def _widen_half(value: Number) -> Number:
     if isinstance(value, np.float16):
         return assembly("cvt.f32.f16 $0, $1;", "=f,h", np.float32, value, pure=True)
+    if sizeof(typeof(value)) == 2:
+        return assembly(pairing.WIDEN, "=f,h", np.float32, value, pure=True)
     return halves.widen_half(value)
 
 
@@ -33,8 +38,36 @@ def _round_to_half(value: Number, dtype: DType) -> Number:
     if sizeof(dtype) == 1 and target("architecture") >= 90:
         return float8.narrow(halves.as_float32(value), dtype, _round_finite)
     if sizeof(dtype) == 2 and target("architecture") >= 80:
-        return assembly("cvt.rn.bf16.f32 $0, $1;", "=h,f", dtype, halves.as_float32(value), pure=True)
+        return assembly(pairing.ROUND, "=h,f", dtype, halves.as_float32(value), pure=True)
     return halves.round_to_half(value, dtype)
+
+
+@override(hooks.half_arithmetic, "cuda")
+def _half_arithmetic(name: str, x: Number, y: Number) -> Number:
+    is_bfloat16 = sizeof(typeof(x)) == 2 and not isinstance(x, np.float16)
+    if is_bfloat16 and name == "truediv":
+        return type(x)(_coarse_quotient(np.float32(x), np.float32(y)))
+    if is_bfloat16 and target("architecture") >= 90:
+        mnemonic = "min.NaN" if name == "minimum" else "max.NaN" if name == "maximum" else f"{name}.rn"
+        return assembly(f"{mnemonic}.bf16 $0, $1, $2;", "=h,h,h", typeof(x), x, y, pure=True)
+    return halves.half_arithmetic(name, x, y)
+
+
+def _coarse_quotient(x: Number, y: Number) -> Number:
+    """It rounds to the same bfloat16 as the exact one, which is 2**-17 of itself or more from any tie.
+
+    A subnormal quotient can be a tie, but has so few bits that the product is then exact. The scale keeps the
+    divisor and its reciprocal normal.
+    """
+    scale = np.float32(2.0**24 if abs(y) < 2.0**-100 else 0.25)
+    return x * scale * assembly("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, y * scale, pure=True)
+
+
+@override(reals.coarse_exp, "cuda")
+def _coarse_exp(x: Number) -> Number:
+    """The instruction flushes subnormal results to zero, so it takes their square roots."""
+    root = assembly("ex2.approx.ftz.f32 $0, $1;", "=f,f", np.float32, x * _HALF_LOG2_E, pure=True)
+    return root * root
 
 
 def _round_finite(size: Number, form: float8.Format) -> Word:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forgec.errors import CompileError
+from forgec.frontend.lowlevel import hooks
 from forgec.frontend.macros import (
     AbstractValue,
     ArrayView,
@@ -24,7 +25,7 @@ from forgec.frontend.macros import (
 from forgec.intrinsics.aliases import Number
 from forgec.intrinsics.bits import popcount
 from forgec.intrinsics.numeric import complexes, integers, reals, slopes
-from forgec.types.scalars import Scalar
+from forgec.types.scalars import BFLOAT16, Scalar
 
 
 class Function(NamedTuple):
@@ -132,8 +133,12 @@ def compute(b: Builder, name: str, items: Sequence[AbstractValue], types: Sequen
         materialize(b, materialize(b, item, type_), type_.strong)
         for item, type_ in zip(items, types, strict=True)
     ]
+    if name in ("minimum", "maximum") and types[0].is_narrow_float and not b.differentiations:
+        return b.call(hooks.half_arithmetic, Static(name), *operands)
     if function.widens and types[0].kind == "f":
         operands = list(map(functools.partial(widen, b), operands))
+    if name == "exp" and types[0] is BFLOAT16 and not b.differentiations:
+        body = reals.coarse_exp
     body, *leading = body if isinstance(body, tuple) else (body,)
     if b.differentiations and (pullback := slopes.PULLBACKS.get((name, types[0].kind))):
         plain = BoundFunction(Static(body), list(map(Static, leading)))

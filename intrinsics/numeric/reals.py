@@ -33,6 +33,12 @@ def instruction(name: str, x: Number, *others: Number) -> Number:
     return llvm(f"llvm.{name}.f{32 if isinstance(x, np.float32) else 64}", type(x), x, *others, pure=True)
 
 
+@intrinsic(returns=like_first)
+def coarse_exp(x: Number) -> Number:
+    """`exp` of a float32, to 16 bits or more, for work whose result is a narrow float."""
+    return c_function("exp", x)
+
+
 @compile_time
 def limit(cls: Any, name: str) -> Number:
     """An attribute of `np.finfo(cls)`."""

@@ -110,6 +110,11 @@ def _extreme(result: Number, x: Number, y: Number) -> Any:
     return share, 1 - share
 
 
+@partials(reals.coarse_exp)
+def _coarse_exp(result: Number, x: Number) -> Any:
+    return (result,)
+
+
 @partials(hooks.widen_half, hooks.round_to_half)
 def _converted(result: Number, value: Number, *dtype: Any) -> Any:
     return (1,)

@@ -71,6 +71,8 @@ def binary(b: Builder, name: str, x: AbstractValue, y: AbstractValue) -> Abstrac
     y = materialize(b, y, type_)
     if type_.kind == "c":
         return _complex(b, name, type_, x, y)
+    if type_.is_narrow_float and name in ("add", "sub", "mul", "truediv") and not b.differentiations:
+        return b.call(hooks.half_arithmetic, Static(name), x, y)
     if type_.kind == "f":
         return convert(b, _float(b, name, widen(b, x), widen(b, y)), type_)
     if name in ("floordiv", "mod"):
