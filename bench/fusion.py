@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -74,35 +74,45 @@ def cases() -> Iterator[Case]:
         measure = partial(_rows, formula, dtype, shape)
         yield Case(name, partial(measure, "a copy"), *((0.95, 0.8) if is_long else (0.98, 0.92)))
         yield Case(f"{name}, compiled", partial(measure, "torch.compile"), 1.5 if is_long else 1, 0.95)
-    yield Case(
-        "gated_norm, 32 × 128", partial(_rows, gated_norm, "float32", (32, 128), "eager torch"), 4, 1.5
-    )
+    yield Case("gated_norm, 32 × 128", partial(_small, (32, 128)), 4, 1.5)
     yield Case("bfloat16 product with bias and ReLU, 4096³", partial(_layer, 4096), 1, 0.95)
     yield Case("five-point stencil, 32768 × 4096", partial(_stencil, (32768, 4096)), 0.95, 0.88)
 
 
 def _rows(formula: Call, dtype: str, shape: tuple[int, int], peer: str) -> Timing:
+    return _beside_both(formula, dtype, shape)[peer]
+
+
+@cache
+def _beside_both(formula: Call, dtype: str, shape: tuple[int, int]) -> dict[str, Timing]:
+    """One measurement serves two cases."""
     torch, theirs = gpu_torch(), _IN_TORCH[formula]
     tensors = _normal(dtype, shape, shape[-1:])
-    expected = theirs(*(each.float() for each in tensors))
-    if peer == "torch.compile":
-        torch.compiler.reset()  # It gives up on a function after a few shapes and types.
-        theirs = torch.compile(theirs, dynamic=False)
-    work = tensors[0].clone if peer == "a copy" else partial(theirs, *tensors)
-    timing = _beside(peer, work, formula, tensors, expected, _TOLERANCES[dtype])
-    return timing._replace(bytes_moved=2 * tensors[0].nbytes)
+    fused = _checked(formula, tensors, theirs(*(each.float() for each in tensors)), _TOLERANCES[dtype])
+    torch.compiler.reset()  # It gives up on a function after a few shapes and types.
+    compiled = partial(torch.compile(theirs, dynamic=False), *tensors)
+    seconds, *others = time_in_turns(fused, tensors[0].clone, compiled)
+    peers = zip(("a copy", "torch.compile"), others, strict=True)
+    return {peer: Timing(seconds, peer, theirs, 2 * tensors[0].nbytes) for peer, theirs in peers}
+
+
+def _small(shape: tuple[int, int]) -> Timing:
+    tensors = _normal("float32", shape, shape[-1:])
+    work = partial(_torch_gated_norm, *tensors)
+    return _beside("eager torch", work, _checked(gated_norm, tensors, work(), _TOLERANCES["float32"]))
 
 
 def _layer(side: int) -> Timing:
     x, weights, bias = tensors = _normal("bfloat16", (side, side), (side, side), (side,))
     work = partial(gpu_torch()._addmm_activation, bias, x, weights.T)
-    timing = _beside("cuBLASLt", work, layer, tensors, work().float(), 2**-6)
+    timing = _beside("cuBLASLt", work, _checked(layer, tensors, work().float(), 2**-6))
     return timing._replace(flops=2 * side**3)
 
 
 def _stencil(shape: tuple[int, int]) -> Timing:
     (x,) = tensors = _normal("float32", shape)
-    return _beside("a copy", x.clone, stencil, tensors, stencil(x), 1e-6)._replace(bytes_moved=2 * x.nbytes)
+    timing = _beside("a copy", x.clone, _checked(stencil, tensors, stencil(x), 1e-6))
+    return timing._replace(bytes_moved=2 * x.nbytes)
 
 
 def _normal(dtype: str, *shapes: tuple[int, ...]) -> list[Any]:
@@ -110,12 +120,15 @@ def _normal(dtype: str, *shapes: tuple[int, ...]) -> list[Any]:
     return [torch.randn(shape, dtype=getattr(torch, dtype), device=device) for shape in shapes]
 
 
-def _beside(
-    peer: str, work: Call, formula: Call, tensors: list[Any], expected: Any, tolerance: float
-) -> Timing:
+def _checked(formula: Call, tensors: list[Any], expected: Any, tolerance: float) -> Call:
+    """The fused call, on copies of the tensors."""
     fused = partial(stdlib.fuse(formula), *map(fc.to_device, tensors))
     for _ in range(3):  # The third call is a replay.
         check(gpu_torch().from_dlpack(fused()).float(), expected, tolerance)
+    return fused
+
+
+def _beside(peer: str, work: Call, fused: Call) -> Timing:
     seconds, peer_seconds = time_in_turns(fused, work)
     return Timing(seconds, peer, peer_seconds)
 
