@@ -22,11 +22,13 @@ from forgec.stdlib.planning.placement import IndexSpace, ceil_divide, run_length
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
 from forgec.stdlib.planning.results import Results
+from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import Const
 
 _RADIUS = 4  # the farthest that a slice may lie from the first, along each axis
 _SHORTEST_ROW = 32  # In a shorter one, the ragged last box would be much of the work.
 _ROWS = 4  # of a box, if the slices are shifted across rows. Long vectors get half as many.
+_NARROWEST = 2  # box, in elements
 _MOST_BYTES = 128  # of a stencil's elements. A larger one would not fit the registers.
 
 
@@ -121,6 +123,10 @@ def map_stencils(plan: Plan, f: Function, xs: Any, stencils: tuple[Stencil, ...]
     space = IndexSpace(shape, output, Input(tuple(x.sources[at] for at in single), alone))
     boxes = [_bounding_box(x.sources[each.members[0]], each.shifts) for each in stencils]
     width = run_length([*space.views, *boxes])
+    if plan.table.map.thread_bytes <= VECTOR_BYTES:
+        # Each store of a warp should be one run of memory, so a row of a box is one aligned vector.
+        stored = space.place(space.axes, line(len(shape), width))[0].destinations
+        width = min(width, max(_NARROWEST, *(each.run for each in stored)))
     fragment = line(len(shape), width)
     if len(shape) > 1 and any(shift[-2] for stencil in stencils for shift in stencil.shifts):
         fragment = (*fragment[:-2], _ROWS if width < 8 else _ROWS // 2, width)

@@ -54,11 +54,11 @@ def test_a_launcher_serves_other_sizes(device, warm):
     assert not general
 
 
-def test_a_box_of_sixteen_takes_fourteen_loads():
+def test_a_box_of_eight_takes_twelve_loads():
     (kernel,) = stdlib.fuse(five_points).kernels(np.zeros((8, 64), np.float32), target="sm_90")
     loads = re.findall(r"ld\.global\S*", kernel.ptx)
     # Another five are for the ragged edges, which go one element at a time.
-    assert len(loads) == 14 + 5 and sum(".v4" in load for load in loads) == 4
+    assert len(loads) == 12 + 5 and sum(".v2" in load for load in loads) == 8
 
 
 @full
