@@ -110,6 +110,11 @@ def start_copy(dst: Array, i: Index, src: Array, j: Index, n: int, valid: bool, 
     copy_now(dst, i, src, j, n, valid, aligned)
 
 
+@intrinsic(Effect.ATOMIC)
+def prefetch(x: Array, i: Index) -> None:
+    """Hints that `x[i]`, which is in bounds, will be read soon."""
+
+
 @intrinsic(Effect.READ, returns=lambda row, start, n: tuple_of([row.type] * n.value))
 def load_streaming(row: Array, start: int, n: int) -> Any:
     return load_wide(row, start, n)

@@ -51,6 +51,11 @@ def _wait_for_copies(pending: int) -> None:
         assembly(f"cp.async.wait_group {pending};", "", None)
 
 
+@override(vectors.prefetch, "cuda")
+def _prefetch(x: Array, i: Index) -> None:
+    assembly("prefetch.global.L2 [$0];", "l", None, pointer_to(x, i, "read"))
+
+
 def _streams(row: Array, n: int) -> bool:
     return space_of(row) == "global" and access_width(n * row.itemsize) == 16
 

@@ -2,41 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from forgec.runtime import layout
-from forgec.runtime.checking import is_checked
-from forgec.runtime.kernel import Kernel
 from forgec.runtime.views import Shape, View
 from forgec.stdlib.elementwise import deliver
 from forgec.stdlib.planning import arguments
-from forgec.stdlib.planning.operands import Index, Input, Output, alone, line, together
+from forgec.stdlib.planning.operands import Index, Input, together
 from forgec.stdlib.planning.placement import (
-    IndexSpace,
-    ceil_divide,
-    distance,
-    extents,
     replace_views,
-    run_length,
     views_of,
 )
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
 from forgec.stdlib.planning.results import Results
-from forgec.stdlib.planning.symbolic import gcd
-from forgec.stdlib.rows.kernel import Stash, Store, Task, run_rows
-from forgec.stdlib.rows.policy import bind_geometry, select_cluster, select_policy
-from forgec.stdlib.rows.program import Buffer, Program, Reduction, Scan, buffers, dependencies, passes
+from forgec.stdlib.rows.launching import launch_rows
+from forgec.stdlib.rows.program import Program, dependencies
 from forgec.stdlib.rows.stages import Job, Stages
-from forgec.types.arrays import VECTOR_BYTES
-from forgec.types.composites import Type
 from forgec.types.dtypes import to_dtype
-
-_DEEPEST = 16  # elements in a vector
-_REGISTER_BYTES = 4
 
 # For each axis of an array that is longer than 1, the axis of an index space that it follows. With None,
 # only its first element is read.
@@ -51,39 +35,51 @@ class Layout(NamedTuple):
     reverse: bool  # whether rows are taken from their ends
     placements: tuple[Placement, ...]  # of the sources
     outputs: Index
+    # Those outputs of which only the sum over all rows is wanted. The last axis is then the folded one.
+    summed: Index = ()
 
 
 @Primitive
 def fold_rows(
-    plan: Plan, sources: Any, program: Program, types: Any, where: Layout, out: View | None = None
+    plan: Plan, sources: Any, program: Program, types: Any, where: Layout, out: Any = None
 ) -> tuple[View, ...]:
-    """Gives an array for each output, with no axes of length 1. `out` takes a program's only output.
+    """Gives an array for each output, with no axes of length 1. A summed one may have fewer rows.
 
-    `types` has the type of each step. No step may read an array for itself.
+    `out` takes a program's only output, or is a tuple with an array or None for each. `types` has the type of
+    each step. No step may read an array for itself.
     """
     pairs = zip(arguments.as_input(sources, "sources").sources, where.placements, strict=True)
     x = Input(tuple(_place(s, axes, where.rank) if isinstance(s, View) else s for s, axes in pairs), together)
     shape, axes = arguments.shape_of(x), where.axes
     graph = dependencies(program, tuple(not set(axes).isdisjoint(each) for each in where.placements))
     types = (*(each.array_type.element if isinstance(each, View) else None for each in x.sources), *types)
-    given: list[Any] = []
-    results, targets = [], {}
-    for at in where.outputs:
-        own = tuple(axis for axis in range(where.rank) if graph.varies[at] or axis not in axes)
-        new = out is None
-        given.append(plan.result(tuple(shape[axis] for axis in own), to_dtype(types[at])) if new else out)
-        target = _place(given[-1], own, where.rank)
-        results.append(Results(plan, target, target.shape, types[at]))
-        (targets[at],) = results[-1].output(None, (), views_of(x)).destinations
-    if where.reverse:
-        x = replace_views(x, lambda view: layout.flip(view, *axes))
-        targets = {at: layout.flip(target, *axes) for at, target in targets.items()}
-    job = Job(program, graph, x, types, targets, shape, axes)
-    if not _launch(plan, job, out is not None):
-        Stages(plan, job).run()
+    flipped = axes if where.reverse else ()
+    job = Job(
+        program, graph, replace_views(x, lambda view: layout.flip(view, *flipped)), types, {}, shape, axes
+    )
+    outs = dict(zip(where.outputs, out if type(out) is tuple else (out,) * len(where.outputs), strict=True))
+    results = []
+
+    def add_targets(numbers: Iterable[int]) -> None:
+        for at in numbers:
+            own = tuple(axis for axis in range(where.rank) if graph.varies[at] or axis not in axes)
+            if outs[at] is None:
+                outs[at] = plan.result(tuple(shape[axis] for axis in own), to_dtype(types[at]))
+            target = _place(outs[at], own, where.rank)
+            results.append(Results(plan, target, target.shape, types[at]))
+            (target,) = results[-1].output(None, (), views_of(x)).destinations
+            job.targets[at] = layout.flip(target, *flipped)
+
+    add_targets(at for at in where.outputs if at not in where.summed)
+    if where.summed and (sums := launch_rows(plan, job, out is not None, where.summed)) is not None:
+        outs.update(zip(where.summed, sums, strict=True))
+    else:
+        add_targets(where.summed)
+        if launch_rows(plan, job, out is not None, ()) is None:
+            Stages(plan, job).run()
     for each in results:
         deliver(plan, each)
-    return tuple(given)
+    return tuple(outs.values())
 
 
 def _place(view: View, placement: Placement, rank: int) -> View:
@@ -96,54 +92,3 @@ def _place(view: View, placement: Placement, rank: int) -> View:
         if axis is not None:
             shape[axis], strides[axis] = length, stride
     return view.window(tuple(shape), tuple(strides))
-
-
-def _launch(plan: Plan, job: Job, overwrites: bool) -> bool:
-    """Plans the one kernel, if it suits these rows."""
-    program, graph, x, types, targets, shape, axes = job
-    ordered = any(type(s) is Scan or (type(s) is Reduction and not s.commutes) for s in program.steps)
-    stored = [tuple(at for at in targets if graph.varies[at] == varies) for varies in (True, False)]
-    space = IndexSpace(shape, x, *(Output(tuple(targets[at] for at in each), alone, True) for each in stored))
-    leader = space.largest(len(space.views))
-    kept = space.by_stride((axis for at, axis in enumerate(space.axes) if at not in axes), leader)
-    chosen = [space.axes[at] for at in axes]
-    folded = space.merged(chosen) if ordered else space.by_stride(chosen, leader)
-    rows, length = math.prod(extents(kept)), math.prod(extents(folded))
-    along = bool(rows == 1 or distance(folded[-1], leader) <= distance(kept[-1], leader))
-    vector = min(run_length([space.views[leader]], plan.table.reduce_along.vector_bytes), _DEEPEST)
-    depth = gcd(vector, folded[-1].length) if along else 1
-    walks = passes(graph, tuple(targets), keeps=True)
-    held = buffers(walks, {at: types[at].size for each in walks for at in each.kept})
-    registers = sum(max(each.size, _REGISTER_BYTES) for each in held)
-    policy = select_policy(plan, rows, length, vector, depth, along, ordered, registers)
-    if policy is None:
-        return False
-    if is_checked():
-        Stages(plan, job).check_operators()
-    vectors, kept_bytes = length // depth, sum(each.size for each in held)
-    cluster = 1 if policy.is_held else select_cluster(plan, policy, vectors, kept_bytes)
-    if cluster is None:
-        cluster, held, walks = 1, [], passes(graph, tuple(targets), keeps=False)
-    grid, block, cells = bind_geometry(plan, policy, rows, vectors, cluster)
-    stashes, shared_bytes = _stashes([] if policy.is_held else held, types, cells)
-    x, *outputs = space.place(kept + folded, line(len(kept + folded), depth))
-    varying, uniform = map(Store, outputs, stored)
-    by_number = tuple(map(stashes.get, range(len(types))))
-    task = Task(x.sources, program, varying, uniform, by_number, extents(kept), extents(folded), vectors)
-    args = task, rows, walks, policy._replace(overwrites=overwrites)
-    plan.launch(_kernel(cluster), grid, block, *args, max_threads=policy.threads, shared_bytes=shared_bytes)
-    return True
-
-
-@functools.cache
-def _kernel(cluster: int) -> Kernel:
-    return run_rows.with_options(cluster=cluster)
-
-
-def _stashes(held: list[Buffer], types: Sequence[Type], cells: int) -> tuple[dict[int, Stash], int]:
-    """Where each kept value lies, with room for that many elements, and the bytes that they take in all."""
-    stashes, offset = {}, 0
-    for size, numbers in held:
-        stashes.update({at: Stash(types[at], offset) for at in numbers})
-        offset += ceil_divide(cells * size, VECTOR_BYTES) * VECTOR_BYTES
-    return stashes, offset

@@ -1,6 +1,6 @@
 """Selects how many threads share a row, and where the row stays between passes.
 
-The sizes are those of the table's reductions along memory, whose threads load in the same way.
+The table's sizes for reductions along memory, whose threads load in the same way, set the upper limits.
 """
 
 from __future__ import annotations
@@ -11,15 +11,21 @@ from forgec.options import LARGEST_CLUSTER
 from forgec.runtime.integers import maximum, minimum
 from forgec.stdlib.planning.placement import ceil_divide, ceil_power_of_two, floor_power_of_two
 from forgec.stdlib.planning.plan import Plan
+from forgec.stdlib.planning.tables import Table
 
 _CELLS = 16  # elements that a thread takes at once, each of which is unrolled
+_NARROW_CELLS = 32  # the same for narrow types, which leave fewer instructions for each
 _HELD_BYTES = 256  # of registers for each thread, from one pass to the next
 _FEWEST_LANES = 4  # that share a row, so that their accesses fill the memory's 64-byte bursts
+_LINE_LANES = 8  # These fill a cache line, which pays if each still takes two vectors.
 _SMALL_JOB = 2**16  # With no more elements than this, another launch costs more than idle threads do.
 _SHORT_COLUMN = 32  # One thread may take this many elements that lie far apart, however few the rows are.
 _SERIAL_ROWS = 8  # With fewer long rows than this, the CPU's cores have to share each.
 _RESIDENT = 3  # blocks that should fit a multiprocessor, so that one loads while another computes
+_STASH_THREADS = 256  # in each of those. Each thread pays for the totals, so more would add work.
 _STATIC_SHARE = 8  # One part in this many of shared memory is left for the warps' totals.
+_SUMMED_ROWS = 32  # at most, that a group adds up
+_SUMMED_CELLS = 8  # A thread has registers for this many columns' sums.
 
 
 class RowPolicy(NamedTuple):
@@ -47,7 +53,8 @@ def select_policy(
     """
     sizes, warp = plan.table.reduce_along, plan.target.warp_size
     vectors, is_small = length // depth, rows * length <= _SMALL_JOB
-    most = floor_power_of_two(min(sizes.loads * vector, _CELLS, _HELD_BYTES // max(kept_bytes, 1)) // depth)
+    cells = _NARROW_CELLS if vector > 4 and sizes.threads > 1 else _CELLS
+    most = floor_power_of_two(min(sizes.loads * vector, cells, _HELD_BYTES // max(kept_bytes, 1)) // depth)
     small = min(sizes.least_threads, sizes.threads)
     if not (along or is_small):
         # Neighbouring threads take neighbouring rows, so their accesses coalesce.
@@ -57,12 +64,13 @@ def select_policy(
         return RowPolicy(small, 1, depth, most, bool(vectors <= most), ordered)
     widest = warp if sizes.threads >= warp else 1
     if vectors <= widest * most:
-        fewest = minimum(_FEWEST_LANES, widest, ceil_power_of_two(vectors))
+        enough = ceil_power_of_two(vectors)
+        fewest = minimum(maximum(_FEWEST_LANES, minimum(_LINE_LANES, enough // 2)), widest, enough)
         lanes = int(maximum(ceil_power_of_two(ceil_divide(vectors, most)), fewest))
         loads = int(ceil_power_of_two(ceil_divide(vectors, lanes)))
         return RowPolicy(max(small, widest), lanes, depth, loads, True, ordered)
     if widest > 1 and vectors <= sizes.threads * most:
-        return RowPolicy(sizes.threads, 0, depth, most, True, ordered)
+        return RowPolicy(int(ceil_power_of_two(ceil_divide(vectors, most))), 0, depth, most, True, ordered)
     if not is_small and rows < (plan.sm_count // 2 if widest > 1 else _SERIAL_ROWS):
         return None
     return RowPolicy(sizes.threads, 0 if widest > 1 else 1, depth, most, False, ordered)
@@ -84,6 +92,30 @@ def select_cluster(plan: Plan, policy: RowPolicy, vectors: int, kept_bytes: int)
         <= shared - shared // _STATIC_SHARE
     )
     return cluster if fits else None
+
+
+def for_stash(plan: Plan, policy: RowPolicy, stash_bytes: int) -> RowPolicy:
+    """With smaller blocks, if several of them can keep their stashes in one multiprocessor."""
+    are_several = stash_bytes > 0 and stash_bytes * _RESIDENT <= plan.target.limits.shared_bytes
+    return policy._replace(threads=min(policy.threads, _STASH_THREADS)) if are_several else policy
+
+
+def pays_to_sum(table: Table, rows: int, length: int) -> bool:
+    """Whether the rows kernel should add up columns too, which saves a second read of its inputs."""
+    threads = table.reduce_along.threads
+    return (
+        threads > 1
+        and length <= threads * _SUMMED_CELLS
+        and rows * length > _SMALL_JOB
+        and rows >= _SUMMED_ROWS
+    )
+
+
+def bind_groups(plan: Plan, policy: RowPolicy, rows: int, vectors: int) -> int:
+    """How many groups add up the rows: enough to fill the device, and each takes at least two."""
+    threads = policy.lanes or ceil_divide(vectors, policy.loads)
+    filling = minimum(plan.sm_count * plan.table.reduce_along.threads_per_sm // threads, rows // 2)
+    return maximum(ceil_divide(rows, _SUMMED_ROWS), filling, 2)
 
 
 class Geometry(NamedTuple):

@@ -37,6 +37,15 @@ class Scan(NamedTuple):
     exclusive: Const[bool]
 
 
+class Lift(NamedTuple):
+    """The function from a fold's operands to its accumulator."""
+
+    fold: Any
+
+    def __call__(self, *element: Any) -> Any:
+        return self.fold.lift(element)
+
+
 class Program(NamedTuple):
     """Values are numbered with the sources first, and then the steps in order."""
 
@@ -53,6 +62,7 @@ class Pass(NamedTuple):
     kept: Index  # those of them that later passes use
     scans: Index  # those of them that are running totals
     reductions: Index  # the totals that it gives
+    fetched: Index = ()  # those restored values that it first copies there from their sources
 
 
 class Dependencies(NamedTuple):
@@ -88,8 +98,8 @@ def dependencies(program: Program, sources_vary: tuple[bool, ...]) -> Dependenci
 
 
 @functools.lru_cache(maxsize=256)
-def passes(graph: Dependencies, outputs: Index, keeps: bool) -> tuple[Pass, ...]:
-    """The last pass stores the outputs. Unless they are kept, each pass computes its varying values anew."""
+def passes(graph: Dependencies, outputs: Index, keepable: Index) -> tuple[Pass, ...]:
+    """The last pass stores the outputs. A varying value that may not be kept is found anew each time."""
     uniform = [at for at, varies in enumerate(graph.varies) if not varies]
     known, found = set(uniform), []
     for level in range(max(graph.levels) + 1):
@@ -100,9 +110,17 @@ def passes(graph: Dependencies, outputs: Index, keeps: bool) -> tuple[Pass, ...]
         once = tuple(at for at in uniform if graph.levels[at] == level and graph.kinds[at] is None)
         scans = tuple(at for at in computed if graph.kinds[at] is Scan)
         found.append(Pass(once, tuple(at for at in used if at in known), computed, (), scans, reductions))
-        known.update(computed if keeps else ())
+        known.update(at for at in computed if at in keepable)
     restored = {at for each in found for at in each.restored}
     return tuple(each._replace(kept=tuple(at for at in each.computed if at in restored)) for each in found)
+
+
+def fetching(walks: tuple[Pass, ...], source: int) -> tuple[Pass, ...]:
+    """The same passes, of which the first fetches a source that it has loaded."""
+    first, *others = walks
+    computed, kept = (tuple(at for at in each if at != source) for each in (first.computed, first.kept))
+    restored, fetched = (*first.restored, source), (*first.fetched, source)
+    return first._replace(restored=restored, computed=computed, kept=kept, fetched=fetched), *others
 
 
 class Buffer(NamedTuple):
@@ -113,7 +131,7 @@ class Buffer(NamedTuple):
 def buffers(walks: tuple[Pass, ...], sizes: dict[int, int]) -> list[Buffer]:
     """Room for the kept values. A pass may overwrite what it is the last to restore, element for element."""
     last = {at: level for level, each in enumerate(walks) for at in each.restored}
-    found: list[Buffer] = []
+    found = [Buffer(sizes[at], [at]) for at in walks[0].fetched]
     for level, each in enumerate(walks):
         for at in each.kept:
             free = [old for old in found if old.size == sizes[at] and last[old.numbers[-1]] <= level]

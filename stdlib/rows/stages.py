@@ -22,17 +22,10 @@ from forgec.stdlib.planning.hints import Function
 from forgec.stdlib.planning.operands import Index, Input, Output, Uniform, alone, together
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.reduction.planning import plan_reduction
-from forgec.stdlib.rows.program import Dependencies, Program, Scan
+from forgec.stdlib.rows.program import Dependencies, Lift, Program, Scan
 from forgec.stdlib.scanning.planning import plan_scan
 from forgec.types.composites import tuple_of
 from forgec.types.dtypes import to_dtype
-
-
-class _Lift(NamedTuple):
-    fold: Any
-
-    def __call__(self, *element: Any) -> Any:
-        return self.fold.lift(element)
 
 
 class _Combine(NamedTuple):
@@ -92,8 +85,8 @@ class Stages:
             if totals := {at: self._temporary(at, self._padded) for at in graph.reductions(level)}:
                 self._reduce(tuple(totals), totals)
                 self._known.update(totals)
-        # Only a program with one output overwrites an input, so these two may come in any order.
-        for wanted, shape in ((uniform, self._padded), (varying, self._shape)):
+        # Row values come last, since they may overwrite what the others read.
+        for wanted, shape in ((varying, self._shape), (uniform, self._padded)):
             if wanted:
                 out = Output(tuple(wanted.values()), alone, True)
                 plan_map(self._plan, self._input(tuple(wanted), shape), out, shape)
@@ -105,14 +98,14 @@ class Stages:
         for at, step in self._steps.items():
             below = graph.needed(graph.operands[at], self._known) if graph.kinds[at] else None
             if below is not None and type(step.fold) is Fold and not any(graph.kinds[each] for each in below):
-                x = self._input(graph.operands[at], self._shape, _Lift(step.fold))
+                x = self._input(graph.operands[at], self._shape, Lift(step.fold))
                 commutes = type(step) is not Scan and step.commutes
                 how = Accumulation(step.fold._replace(map=x.make), None, None, step.fold.type, commutes)
                 plan_check(self._plan, x, how, self._shape, self._axes)
 
     def _scan(self, number: int) -> None:
         scan, total = self._steps[number], self._temporary(number, self._shape)
-        x = self._input(self._graph.operands[number], self._shape, _Lift(scan.fold))
+        x = self._input(self._graph.operands[number], self._shape, Lift(scan.fold))
         init = None if scan.init is None else Input((Uniform(scan.init),), alone)
         how = Accumulation(scan.fold._replace(map=x.make), init, scan.finish, total.array_type.element, False)
         plan_scan(self._plan, x, how, self._axes[0], scan.exclusive, False, total)
@@ -121,7 +114,7 @@ class Stages:
     def _reduce(self, numbers: Index, wanted: dict[int, View]) -> None:
         """One launch for some reductions, which stores row values that follow from their totals."""
         reductions = tuple(self._steps[at] for at in numbers)
-        lifts = {at: _Lift(self._steps[at].fold) for at in numbers}
+        lifts = {at: Lift(self._steps[at].fold) for at in numbers}
         x = self._input(numbers, self._shape, together, lifts)
         folds = tuple(each.fold for each in reductions)
         fold = Fold(x.make, _Combine(folds), tuple_of([each.type for each in folds]))

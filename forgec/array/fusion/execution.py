@@ -10,37 +10,59 @@ from forgec.array.fusion.graph import Kind, Node, in_order, is_tuple
 from forgec.array.fusion.products import map_product
 from forgec.array.fusion.scheduler import Dims, Domain, Kernel, schedule
 from forgec.array.fusion.stencils import find_stencils, map_stencils
-from forgec.runtime.views import Shape
+from forgec.runtime.views import Shape, View
 from forgec.stdlib import elementwise
 from forgec.stdlib.multiplication.functions import matmul
+from forgec.stdlib.planning import arguments, inference
 from forgec.stdlib.planning.expressions import expression
+from forgec.stdlib.planning.hints import Function
 from forgec.stdlib.planning.operands import Input, alone, together
+from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
 from forgec.stdlib.rows.planning import fold_rows
 from forgec.stdlib.rows.program import Program
+from forgec.types.dtypes import to_dtype
 
 Launch = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any]
 
 
-def compute(launch: Launch, roots: Sequence[Node], out: Array | None = None) -> list[Array]:
-    """A new array for each root. With `out`, the only root is written there."""
-    run = _Run(launch, roots)
+def compute(launch: Launch, roots: Sequence[Node], outs: Sequence[Array | None] = ()) -> list[Array]:
+    """An array for each root: its item of `outs`, or a new one. No root sees what is written to those."""
+    run = Run(launch, roots)
     kernels = schedule(run.entries, run.roots)
+    targets = {at: out for at, out in zip(run.roots, outs, strict=False) if out is not None}
+    late: dict[int, Array] = {}
+    for number, kernel in enumerate(kernels if targets else (), 1):
+        for at in targets.keys() & kernel.roots:
+            if any(run.reads(later, targets[at]) for later in kernels[number:]):
+                late[at] = targets.pop(at)
     for kernel in kernels:
-        run.perform(kernel, out if kernel is kernels[-1] else None)
+        run.perform(kernel, tuple(map(targets.get, kernel.roots)), bool(targets))
+    for at, target in late.items():
+        launch(elementwise.copy, (run.arrays[at], target), {})
     return [run.arrays[at] for at in run.roots]
+
+
+@Primitive
+def map_partly_in_place(plan: Plan, f: Function, xs: Any, out: tuple[View | None, ...]) -> Any:
+    """`map(f, *xs, out=out)`, with a new array for each None."""
+    x = arguments.as_input(xs, "xs", f)
+    shape, types = arguments.shape_of(x), inference.element_of(plan.target, x).members
+    pairs = zip(out, types, strict=True)
+    given = tuple(plan.result(shape, to_dtype(type_)) if each is None else each for each, type_ in pairs)
+    return elementwise.map.planner(plan, f, *xs, out=given)
 
 
 def as_input(launch: Launch, root: Node) -> Input:
     """A `map` as an operand of a primitive. The folds and products beneath it are stored first."""
-    run = _Run(launch, [root])
+    run = Run(launch, [root])
     *earlier, last = schedule(run.entries, run.roots, False)
     for kernel in earlier:
-        run.perform(kernel, None)
+        run.perform(kernel, (None,) * len(kernel.roots), False)
     return run.input(last)
 
 
-class _Run:
+class Run:
     """A graph with its nodes numbered. An array that several nodes read counts once."""
 
     def __init__(self, launch: Launch, roots: Sequence[Node]) -> None:
@@ -76,8 +98,15 @@ class _Run:
         axes = tuple(at for at, axis in enumerate(longer) if axis in folding.axes)
         return over, Domain(tuple(filter(None, over)), axes, folding.direction)
 
-    def perform(self, kernel: Kernel, out: Array | None) -> None:
-        first = self.nodes[kernel.roots[0]]
+    def reads(self, kernel: Kernel, target: Array) -> bool:
+        nodes = [self.nodes[at] for at in kernel.sources]
+        nodes += () if kernel.product is None else self.nodes[kernel.product].operands
+        return any(isinstance(node.source, View) and node.source.overlaps(target) for node in nodes)
+
+    def perform(self, kernel: Kernel, outs: tuple[Array | None, ...], overwrites: bool) -> None:
+        """If any kernel `overwrites` sources, what this one stores cannot be computed again."""
+        first, out = self.nodes[kernel.roots[0]], outs[0] if len(outs) == 1 else outs
+        out = None if all(each is None for each in outs) else out
         if kernel.folds == kernel.roots and len(kernel.roots) == 1 and not is_tuple(first.element):
             results = [self._fold_alone(first, out)]
         elif kernel.folds:
@@ -87,13 +116,12 @@ class _Run:
         else:
             results = self._map(self.input(kernel), first.shape, out)
             results = results if len(kernel.roots) > 1 else [results]
-        if out is not None:
-            self.arrays[kernel.roots[0]] = out
-            return
-        for number, array in zip(kernel.roots, results, strict=True):
+        for number, at, array, given in zip(kernel.roots, kernel.layout.outputs, results, outs, strict=True):
             node = self.nodes[number]
-            self.arrays[number] = array = array if array._shape == node.shape else array.reshape(node.shape)
-            if node.has_folds:
+            if given is None and array._shape != node.shape and at not in kernel.layout.summed:
+                array = array.reshape(node.shape)
+            self.arrays[number] = array = array if given is None else given
+            if node.has_folds or overwrites:
                 node.become(array)
 
     def input(self, kernel: Kernel) -> Input:
@@ -118,12 +146,16 @@ class _Run:
             reshaped.append(source.reshape(wanted) if is_array else source)
         return tuple(reshaped)
 
-    def _map(self, x: Input, shape: Shape, out: Array | None) -> Any:
-        if (out is None or out.shape == shape) and (stencils := find_stencils(x.sources, shape)):
+    def _map(self, x: Input, shape: Shape, out: Any) -> Any:
+        if type(out) is tuple and any(each is None for each in out):
+            return self._launch(map_partly_in_place, (x.make, x.sources), {"out": out})
+        if (not isinstance(out, Array) or out.shape == shape) and (
+            stencils := find_stencils(x.sources, shape)
+        ):
             return self._launch(map_stencils, (x.make, x.sources, stencils), {"out": out})
         return self._launch(elementwise.map, (x.make, *x.sources), {"out": out})
 
-    def _fold_alone(self, node: Node, out: Array | None) -> Any:
+    def _fold_alone(self, node: Node, out: Any) -> Any:
         folding = node.function
         options = dict(folding.options, out=out)
         parts = node.operands[: folding.parts]
@@ -134,7 +166,7 @@ class _Run:
             x = as_input(self._launch, Node(Kind.MAP, make, parts, folding.over, None))
         return self._launch(folding.primitive, (x,), options)
 
-    def _fold_rows(self, kernel: Kernel, out: Array | None) -> Any:
+    def _fold_rows(self, kernel: Kernel, out: Any) -> Any:
         steps = [self.nodes[at] for at in kernel.steps]
         functions = tuple(
             [each.function.step if each.kind >= Kind.REDUCE else each.function for each in steps]
@@ -143,7 +175,7 @@ class _Run:
         args = sources, Program(functions, kernel.wiring), types, kernel.layout
         return self._launch(fold_rows, args, {"out": out})
 
-    def _multiply(self, kernel: Kernel, out: Array | None) -> Any:
+    def _multiply(self, kernel: Kernel, out: Any) -> Any:
         assert kernel.product is not None
         product = self.nodes[kernel.product]
         factors, options = [each.source for each in product.operands], dict(product.function, out=out)

@@ -11,6 +11,7 @@ from forgec.array import creation
 from forgec.array.core import Array
 from forgec.array.fusion.fused import fuse
 from forgec.intrinsics import derivatives
+from forgec.intrinsics.numeric import reals
 from forgec.stdlib import elementwise
 from forgec.stdlib.planning.arguments import indices
 from forgec.stdlib.planning.hints import Axes
@@ -22,7 +23,7 @@ from forgec.types.scalars import Scalar
 def softmax(x: Any, axis: Axes = -1) -> Any:
     """`exp(x) / exp(x).sum(axis)`, without overflow."""
     x, dtype = _widened(x)
-    powers = np.exp(x - _peak(x, axis))
+    powers = _exp(x - _peak(x, axis), dtype)
     return (powers * (1 / powers.sum(axis, keepdims=True))).astype(dtype, copy=False)
 
 
@@ -31,7 +32,7 @@ def log_softmax(x: Any, axis: Axes = -1) -> Any:
     """`log(softmax(x, axis))`, without underflow."""
     x, dtype = _widened(x)
     shifted = x - _peak(x, axis)
-    return (shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))).astype(dtype, copy=False)
+    return (shifted - np.log(_exp(shifted, dtype).sum(axis, keepdims=True))).astype(dtype, copy=False)
 
 
 @fuse
@@ -40,7 +41,7 @@ def logsumexp(x: Any, axis: Axes = -1, keepdims: bool = False) -> Any:
     x, dtype = _widened(x)
     peak = _peak(x, axis)
     shift = np.where(np.isfinite(peak), peak, 0)  # An infinity less itself would be NaN.
-    total = np.exp(x - shift).sum(axis, keepdims=keepdims)
+    total = _exp(x - shift, dtype).sum(axis, keepdims=keepdims)
     return (np.log(total) + shift.reshape(total.shape)).astype(dtype, copy=False)
 
 
@@ -71,11 +72,11 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
             f"logits of shape {x.shape} need a target for each row, not the shape {targets.shape}"
         )
     classes = elementwise.map(_as_class, targets, Varying(np.int64(x.shape[-1])))
-    is_target = elementwise.map(operator.eq, classes[..., None], indices(x.shape[-1]))
+    are_equal = _same_low_words if x.shape[-1] <= 2**32 else operator.eq
+    is_target = elementwise.map(are_equal, classes[..., None], indices(x.shape[-1]))
     shifted = x - _peak(x, -1)
-    return (np.log(np.exp(shifted).sum(-1)) - np.where(is_target, shifted, 0).sum(-1)).astype(
-        dtype, copy=False
-    )
+    losses = np.log(_exp(shifted, dtype).sum(-1)) - np.where(is_target, shifted, 0).sum(-1)
+    return losses.astype(dtype, copy=False)
 
 
 def _widened(x: Any) -> tuple[Any, np.dtype]:
@@ -87,6 +88,11 @@ def _widened(x: Any) -> tuple[Any, np.dtype]:
     return x.astype(dtype if dtype.itemsize >= 4 else np.float32, copy=False), dtype
 
 
+def _exp(x: Any, dtype: np.dtype) -> Any:
+    """As precise as a result of this type needs. With 16-bit floats, a GPU has time for few instructions."""
+    return elementwise.map(reals.coarse_exp, x) if dtype.itemsize < 4 else np.exp(x)
+
+
 def _peak(x: Any, axis: Axes) -> Any:
     """Each row's greatest element, or zero if there are none."""
     peak = x.max(axis, keepdims=True) if x.size else x.sum(axis, keepdims=True)
@@ -96,6 +102,10 @@ def _peak(x: Any, axis: Axes) -> Any:
 def _normalized(x: Any, weight: Any, eps: float) -> Any:
     y = x * (1 / np.sqrt((x * x).mean(-1, keepdims=True) + eps))
     return y if weight is None else y * weight
+
+
+def _same_low_words(a: Any, b: Any) -> bool:
+    return bool(np.uint32(a) == np.uint32(b))
 
 
 def _as_class(target: Any, count: Any) -> Any:

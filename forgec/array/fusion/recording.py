@@ -15,6 +15,7 @@ from forgec.array.fusion.freezing import Changeable, Freezer
 from forgec.array.fusion.graph import Kind, Node, is_tuple, leaf
 from forgec.array.fusion.pending import Pending
 from forgec.array.fusion.products import product_node
+from forgec.array.fusion.writes import Writes
 from forgec.backends.device import Allocation, Device
 from forgec.errors import CompileError
 from forgec.runtime.views import Shape, View
@@ -67,6 +68,7 @@ class Recorder:
         # By id, the owners of other libraries' memory that the function can reach only through forgec.
         self.sealed: dict[int, object] = {}
         self._freezer = Freezer()
+        self._writes = Writes()
 
     def is_private(self, array: Array) -> bool:
         return id(array.owner) in self.sealed or not is_shared(array)
@@ -132,6 +134,8 @@ class Recorder:
                 device, extents = each.device, each._shape
                 if type(each) is Pending and each.trace is self:
                     nodes.append(each.node)
+                elif self._writes.targets and (written := self._writes.value_of(each)) is not None:
+                    nodes.append(written)
                 else:
                     can_wait = self.is_private(each) and can_wait
                     nodes.append(leaf(each, extents))

@@ -17,6 +17,7 @@ import numpy as np
 
 from forgec.array.core import Array
 from forgec.array.creation import asarray, like
+from forgec.array.fusion.execution import map_partly_in_place
 from forgec.array.fusion.folds import FOLDS
 from forgec.array.fusion.products import map_product
 from forgec.array.fusion.purity import Guards
@@ -37,7 +38,7 @@ from forgec.types.scalars import BY_CLASS, Scalar
 # The shapes of these primitives' results do not depend on data, and they write to nothing but `out`.
 REPLAYABLE = frozenset(
     (*FOLDS, fold_rows, map_product, map_stencils, elementwise.map, elementwise.copy, matmul, dot)
-)
+) | {map_partly_in_place}
 _MOST_CALLS = 32
 _AS_THEY_ARE = frozenset((int, bool, str, type(None)))
 
@@ -162,19 +163,19 @@ class Writer:
         positional, named = self._builder(args), self._builder(tuple(kwargs.values()))
         known = [array for array in _arrays(result) if self._base(array) is not None]
         self.writes |= any((self._base(array) or 0) < self._arguments for array in known)
-        if positional is None or (known and len(known) != len(_arrays(result))):
+        if positional is None:
             raise Unrepeatable
 
         def step(slots: Slots) -> None:
             keywords = kwargs if named is None else dict(zip(kwargs, named(slots), strict=True))
             made = entry(*positional(slots), **keywords)
-            if is_new:
-                slots += made if type(made) is tuple else (made,)
+            slots += itertools.compress(made if type(made) is tuple else (made,), are_new)
 
-        is_new, entry = not known, primitive._call_site()
+        are_new = [self._base(array) is None for array in _arrays(result)]
+        entry = primitive._call_site()
         kwargs = kwargs if named is None else dict.fromkeys(kwargs)  # It keeps no array of the example's.
         self.steps.append(step)
-        self._arrays += _arrays(result) if is_new else ()
+        self._arrays += itertools.compress(_arrays(result), are_new)
 
     def result(self, value: Any) -> Builder:
         if type(value) is tuple:

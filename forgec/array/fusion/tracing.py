@@ -7,25 +7,23 @@ when its memory is needed, before anything writes to what it reads, and at the l
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from forgec.array.core import Array
 from forgec.array.functions import indexing, shapes
 from forgec.array.fusion import execution, graph, settings
+from forgec.array.fusion.evaluation import Evaluator
 from forgec.array.fusion.folds import FOLDS
 from forgec.array.fusion.graph import MOST_BYTES, Kind, Node, leaf
 from forgec.array.fusion.pending import Pending
-from forgec.array.fusion.recording import Recorded, Recorder, broadcast, members_of, named_arguments
-from forgec.backends.device import Device
+from forgec.array.fusion.recording import Recorded, broadcast, members_of, named_arguments
+from forgec.array.fusion.writes import carries_gradient
 from forgec.runtime import layout
 from forgec.runtime.effects import OBSERVER, Effects
 from forgec.runtime.interop import pytorch
 from forgec.runtime.interop.foreign import adopt
 from forgec.runtime.launcher import Arguments, Keywords
-from forgec.runtime.views import View
 from forgec.stdlib import elementwise
 from forgec.stdlib.multiplication.functions import dot, matmul
 from forgec.stdlib.planning import arguments
@@ -42,18 +40,8 @@ _WRITES: dict[Any, tuple[str, ...]] = dict.fromkeys(
 _RESHAPES = shapes.expand_dims, shapes.squeeze
 
 
-class Trace(Recorder, Deferred):
+class Trace(Evaluator, Deferred):
     """Turns calls of primitives into `Pending` arrays, and computes those before anything could see them."""
-
-    def __init__(self, math: str) -> None:
-        super().__init__()
-        self.math = math
-        self._outer = OBSERVER.get()
-        self._settings = settings.current()
-        self._is_open = True
-        self._lock = threading.RLock()  # Another thread may be handed a pending array.
-        self._pending: list[weakref.ref[Pending]] = []
-        self._write: tuple[Array, Node] | None = None
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         token = OBSERVER.set(self)
@@ -79,7 +67,7 @@ class Trace(Recorder, Deferred):
 
     def __call__(self, effects: Effects) -> None:
         """Before a launch, a copy or an export, does the deferred work that has to precede it."""
-        self._flush_write()
+        self._flush()
         self._before_writing(effects.writes)
         for view in effects.writes:
             self.sealed.pop(id(view.owner), None)  # An export counts as a write, and lets others in.
@@ -87,8 +75,8 @@ class Trace(Recorder, Deferred):
             self._outer(effects)
 
     def _perform(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._write is not None:
-            self._flush_write()
+        if not self._writes.is_open:
+            self._flush()  # By now the last statement's temporaries are dead, so none is stored.
         if self.is_deferring():
             if function is elementwise.map and args and len(kwargs) == ("out" in kwargs):
                 if (result := self._map(args[0], args[1:], kwargs.get("out"))) is not None:
@@ -98,13 +86,14 @@ class Trace(Recorder, Deferred):
             elif function in FOLDS and args and kwargs.get("math", self.math) == self.math:
                 if (result := self._fold(function, args, kwargs)) is not None:
                     return result
+                self._flush()
                 args, kwargs = self._with_expression(args, kwargs)
             elif function in _RESHAPES and args and type(args[0]) is Pending:
                 return args[0].view_by(lambda array: function(array, *args[1:], **kwargs))
             elif function is matmul and (result := self._product(args, kwargs)) is not None:
                 return result
         given = list(_flat((*args, *kwargs.values())))
-        if Pending in map(type, given):
+        if self._writes.targets or Pending in map(type, given):
             self.store(given)
         if not isinstance(function, Primitive):
             return function(*args, **kwargs)
@@ -112,24 +101,9 @@ class Trace(Recorder, Deferred):
             self._before_calling(function, args, kwargs, given)
         return self.launch(function, args, kwargs)
 
-    def launch(self, primitive: Primitive, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Calls a primitive that overwrites nothing pending. It runs unobserved, to use its launch cache."""
-        token = OBSERVER.set(self._outer)
-        try:
-            return primitive(*args, **({"math": self.math} | kwargs if self._is_open else kwargs))
-        finally:
-            OBSERVER.reset(token)
-
-    def _launch_deferred(self, primitive: Primitive, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Launches with the settings that held when the work was deferred."""
-        kwargs = {"math": self.math} | kwargs
-        if self._settings == settings.current():
-            return self.launch(primitive, args, kwargs)
-        with settings.under(*self._settings):
-            return self.launch(primitive, args, kwargs)
-
     def _map(self, function: Any, operands: Sequence[Any], out: Any) -> Any:
         """What `map` gives, or None where the plain call has to do the work, or to refuse it."""
+        self._before_using((*operands, out))
         found = self.record_map(function, operands)
         if found is not None and found[0].bytes > MOST_BYTES and self._cuts(found[0], operands):
             found = self.record_map(function, operands)
@@ -140,6 +114,7 @@ class Trace(Recorder, Deferred):
         if (options := named_arguments(primitive, args, kwargs)) is None:
             return None
         x, out, _ = options.pop("x"), options.pop("out", None), options.pop("math", None)
+        self._before_using(_flat((x, out)))
         found = self.record_fold(primitive, x, options)
         if found is not None and found[0].bytes > MOST_BYTES and self._cuts(found[0], list(_flat((x,)))):
             found = self.record_fold(primitive, x, options)
@@ -168,7 +143,7 @@ class Trace(Recorder, Deferred):
 
     def _cuts(self, node: Node, operands: Sequence[Any]) -> bool:
         """Stores the pending operands of a node that is too large for one kernel."""
-        if graph.fits([node]) or Pending not in map(type, operands):
+        if graph.fits([node]) or not (self._writes.targets or Pending in map(type, operands)):
             return False
         self.store(operands)
         return True
@@ -185,18 +160,14 @@ class Trace(Recorder, Deferred):
             self.store(list(_flat((result,))))
         return result
 
-    def defer(self, node: Node, device: Device) -> Pending:
-        array = Pending.make(self, node, device)
-        self._pending.append(weakref.ref(array))
-        return array
-
     def _assign(self, target: Array, key: Any, value: Any) -> bool:
         """Defers `target[key] = value`, if one kernel can compute the value and write it."""
         if not (type(value) is Pending and value.trace is self and indexing.is_basic(key)):
             return False
         if not (key is Ellipsis or (type(key) is slice and key == slice(None) and target.shape)):
             target = layout.index(target, key)
-        if type(value) is not Pending:  # It was the target too, so indexing has computed it.
+        self._before_using((target,))
+        if type(value) is not Pending:  # It was the target too, or has read what was to be written.
             return False
         if not value.shape and value._element != target._element:  # One number is checked for its fit.
             return False
@@ -220,21 +191,23 @@ class Trace(Recorder, Deferred):
             if not can_wait:
                 self.store([target])
             return True
+        # A gradient is taken for each write by itself.
+        can_share = is_whole and type(target) is not Pending and not isinstance(self._outer, Deferred)
+        can_share = can_share and not (graph.is_tuple(new) or carries_gradient([node, leaf(target)]))
+        if self._writes.targets and not can_share:
+            return False
         check_writable(target, "out")
-        self._write = target, node
+        if self._writes.targets and not self._writes.can_take(target, node):
+            self._flush()
+        if can_share and old != new:
+            node = Node(Kind.MAP, Through(alone, old), [node], node.shape, old)
+        self._writes.add(target, node, can_share)
         if not (can_wait and self.is_private(target)):
-            self._flush_write()
+            self._flush()
         return True
 
     def _has_aliases(self, array: Pending) -> bool:
         return bool(array.origin) or any(each.origin and each.origin[0] is array for each in self._alive())
-
-    def _flush_write(self) -> None:
-        """Launches the deferred write. By now its statement's temporaries are dead, so none is stored."""
-        if self._write is not None:
-            (target, node), self._write = self._write, None
-            self._before_writing([target])
-            execution.compute(self._launch_deferred, [node], target)
 
     def _with_expression(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Keywords]:
         """The arguments of a reduction or a scan that runs at once, and computes its pending elements."""
@@ -265,72 +238,6 @@ class Trace(Recorder, Deferred):
             named = dict(zip(primitive.positional, args, strict=False)) | kwargs
             given = list(_flat(named.get(name) for name in _WRITES[primitive]))
         self._before_writing([view for each in given if (view := adopt(each)) is not None])
-
-    def _before_writing(self, targets: Sequence[View]) -> None:
-        if Pending in map(type, targets):
-            self.store(targets)  # Other nodes may come to read their memory.
-        if targets:
-            self.store([array for array in self._alive() if graph.reads(array.node, targets)])
-
-    def _alive(self) -> list[Pending]:
-        alive = [array for ref in self._pending if type(array := ref()) is Pending]
-        self._pending = list(map(weakref.ref, alive))
-        return alive
-
-    def _store_all(self) -> None:
-        self._flush_write()
-        if alive := self._alive():
-            self.store(alive)
-
-    def store(self, values: Iterable[Any]) -> None:
-        """Computes the pending arrays among some values."""
-        with self._lock:
-            self._flush_write()
-            groups: dict[Device, dict[int, Pending]] = {}
-            for value in values:
-                if type(value) is Pending and value.trace is not self:
-                    value.trace.store([value])
-                elif type(value) is Pending:
-                    if value.node is None:
-                        raise RuntimeError("this array has no elements: the fused call that made it failed")
-                    while value.origin:
-                        value = value.origin[0]
-                    groups.setdefault(value.device, {})[id(value)] = value
-            for group in groups.values():
-                self._compute(list(group.values()))
-
-    def _compute(self, arrays: list[Pending]) -> None:
-        arrays = [array for array in arrays if type(array) is Pending and array.node.kind != Kind.SOURCE]
-        roots = [array.node for array in arrays]
-        if len(arrays) > 1 and not graph.fits(roots, sum(map(graph.source_bytes, arrays))):
-            self._compute(arrays[: len(arrays) // 2])
-            self._compute(arrays[len(arrays) // 2 :])
-            return
-        if roots:
-            computed = execution.compute(self._launch_deferred, roots + self._still_needed(roots))
-            for array, result in zip(arrays, computed, strict=False):
-                array.become(result)
-        for array in self._alive():
-            if array.node.kind == Kind.SOURCE:  # It was stored on the way to another.
-                array.become(array.node.source)
-            elif array.origin and type(array.origin[0]) is not Pending:
-                array.become(array.origin[0].window(array.shape, array.origin[1]))
-
-    def _still_needed(self, roots: list[Node]) -> list[Node]:
-        """The reductions and products beneath the roots that other arrays need too, and so are stored."""
-        others = [each.node for each in self._alive() if each.node.has_folds and each.node not in roots]
-        if not others:
-            return []
-        costly = {node for node in graph.in_order(roots) if node.kind in (Kind.REDUCE, Kind.PRODUCT)}
-        found, seen = [], set(roots)
-        while others:
-            if (node := others.pop()) not in seen:
-                seen.add(node)
-                if node in costly:
-                    found.append(node)
-                else:
-                    others += node.operands
-        return found
 
 
 def _flat(values: Iterable[Any]) -> Iterator[Any]:

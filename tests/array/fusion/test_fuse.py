@@ -178,7 +178,7 @@ def test_kernels_are_listed_in_order_and_their_writes_undone(device):
 
     x = fc.ones(3, np.float32)
     kernels = stdlib.fuse(step).kernels(x)
-    assert ["float64" in kernel.ir() for kernel in kernels] == [False, False, True]
+    assert ["float64" in kernel.ir() for kernel in kernels] == [False, True]
     assert x.tolist() == [1] * 3
 
 

@@ -10,7 +10,7 @@ from folding import TINY
 import forgec as fc
 from forgec import stdlib
 from forgec.stdlib.planning import tables
-from forgec.stdlib.rows import planning, policy
+from forgec.stdlib.rows import launching, policy
 
 full = pytest.mark.full
 
@@ -50,7 +50,7 @@ def running(x):
 CLASSES = {
     "lanes": (70, 12),
     "block": (3, 300),
-    "stash": (2, 1100),
+    "stash": (2, 2700),
     "cluster": (2, 1100),
     "memory": (2, 1100),
     "stages": (2, 1100),
@@ -60,7 +60,7 @@ CLASSES = {
 @pytest.fixture(params=CLASSES)
 def size_class(request, device, monkeypatch):
     if request.param == "memory":
-        monkeypatch.setattr(planning, "select_cluster", lambda *_: None)
+        monkeypatch.setattr(launching, "select_cluster", lambda *_: None)
     if request.param == "cluster":
         if not device.target.has_tma:
             pytest.skip("this device has no clusters")
