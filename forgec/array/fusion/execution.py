@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from forgec.array.core import Array
 from forgec.array.fusion.graph import Kind, Node, in_order, is_tuple
@@ -21,6 +21,7 @@ from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
 from forgec.stdlib.rows.planning import fold_rows
 from forgec.stdlib.rows.program import Program
+from forgec.types.composites import Composite
 from forgec.types.dtypes import to_dtype
 
 Launch = Callable[[Primitive, Sequence[Any], dict[str, Any]], Any]
@@ -47,8 +48,8 @@ def compute(launch: Launch, roots: Sequence[Node], outs: Sequence[Array | None] 
 def map_partly_in_place(plan: Plan, f: Function, xs: Any, out: tuple[View | None, ...]) -> Any:
     """`map(f, *xs, out=out)`, with a new array for each None."""
     x = arguments.as_input(xs, "xs", f)
-    shape, types = arguments.shape_of(x), inference.element_of(plan.target, x).members
-    pairs = zip(out, types, strict=True)
+    shape, element = arguments.shape_of(x), inference.element_of(plan.target, x)
+    pairs = zip(out, cast(Composite, element).members, strict=True)
     given = tuple(plan.result(shape, to_dtype(type_)) if each is None else each for each, type_ in pairs)
     return elementwise.map.planner(plan, f, *xs, out=given)
 

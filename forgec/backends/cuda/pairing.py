@@ -28,7 +28,8 @@ def _is(op: Op | None, text: str) -> bool:
 
 class _Pairer(Rewriter):
     def operation(self, op: Op) -> None:
-        upper = lower = None
+        upper: Value | None = None
+        lower: Value | None = None
         if _is(op, WIDEN):
             upper, lower = self._unrounded(op.args[0]), Literal(FLOAT32, 0.0)
             if upper is not None and self._is_exact(upper):
