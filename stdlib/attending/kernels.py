@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from forgec.stdlib.attending.policy import AttentionPolicy
 from forgec.stdlib.attending.scores import Problem, Tile, Window, base_of, exponential, start_softmax
 from forgec.stdlib.planning.operands import unravel
 from forgec.types.composites import Const
+
+_BAND = 8  # heads that run together, and whose keys and values share the L2 cache
 
 
 @kernel
@@ -116,9 +119,15 @@ def pull_back_keys(
 
 
 def _locate_block(shape: tuple[int, ...], rows: int, backwards: bool) -> tuple[int, ...]:
-    """The index of this block's first position. Under a causal mask, the longest work should start first."""
+    """The index of this block's first position.
+
+    Under a causal mask the longest work starts first, within each band of heads, so that none is left to run
+    alone at the end.
+    """
     count = (shape[-1] + rows - 1) // rows
-    *outer, number = unravel(block_idx(), (*shape[:-1], count))
+    band, rest = divmod(block_idx(), _BAND * count)
+    number, head = divmod(rest, max(min(math.prod(shape[:-1]) - band * _BAND, _BAND), 1))
+    outer = unravel(band * _BAND + head, shape[:-1])
     return *outer, max(count - 1 - number if backwards else number, 0) * rows
 
 

@@ -36,7 +36,7 @@ def check(arrays, tolerance=1e-5, **options):
 @pytest.mark.parametrize("causal", [False, True])
 def test_ragged_lengths_and_shared_heads(device, causal):
     for queries, keys in ((37, 70), (70, 37), (1, 1), (32, 32), (5, 0), (0, 5)):
-        check(operands(np.float32, queries, keys, 12, 8, (4, 2), 2), causal=causal)
+        check(operands(np.float32, queries, keys, 12, 8, (6, 2), 2), causal=causal)
 
 
 def test_any_strides_and_out(device):
