@@ -17,6 +17,7 @@ from forgec.frontend.roles import in_library
 from forgec.frontend.unsupported import refuse_syntax
 from forgec.frontend.values import (
     EMPTY_HEAP,
+    FLAGGED,
     AbstractValue,
     Aggregate,
     ArrayView,
@@ -131,10 +132,15 @@ class Builder(Emitter):
         return self.frame.origin()
 
     def evaluate(self, node: ast.expr, may_be_none: bool = False) -> AbstractValue:
-        # A third of all nodes name a plain local variable, which needs no dispatch.
-        if type(node) is ast.Name and type(item := self.frame.names.get(node.id)) in _PLAIN:
+        # Half of all nodes are constants or name a plain local variable, and need no dispatch.
+        if type(node) is ast.Name:
+            item = self.frame.names.get(node.id)
+            if type(item) in _PLAIN or (type(item) is Aggregate and item.cls not in FLAGGED):
+                self.charge(1)
+                return item
+        elif type(node) is ast.Constant:
             self.charge(1)
-            return item
+            return Static(node.value)
         item = self.visit(node)
         if type(item) in _PLAIN:
             return item

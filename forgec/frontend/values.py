@@ -273,6 +273,10 @@ def as_union(item: AbstractValue) -> Aggregate:
     )
 
 
+# The classes of the aggregates that only hold another value, with a flag.
+FLAGGED = frozenset([_Optional, _MaybeSet, _Union])
+
+
 def wrapped_like(merged: AbstractValue, item: AbstractValue | None) -> AbstractValue | None:
     """One path's value, with the flag that the merged value has gained, if it has."""
     if is_maybe_set(merged):
@@ -312,7 +316,7 @@ def is_member(item: AbstractValue) -> bool:
 def number_type(item: AbstractValue) -> Scalar | None:
     if type(item) is Static:
         return BY_CLASS.get(type(item.peek)) or (INT if is_named_int(item) else None)
-    type_ = item.type if isinstance(item, Value) else item.cls if type(item) is Aggregate else None
+    type_ = item.cls if type(item) is Aggregate else item.type if isinstance(item, Value) else None
     return type_ if isinstance(type_, Scalar) else None
 
 
@@ -327,9 +331,7 @@ def type_of(item: AbstractValue) -> Type:
 
 
 def is_static(item: AbstractValue) -> bool:
-    if isinstance(item, Aggregate):
-        return all(map(is_static, item.items))
-    return isinstance(item, Static)
+    return type(item) is Static or (type(item) is Aggregate and all(map(is_static, item.items)))
 
 
 def constant(item: AbstractValue, role: str) -> Any:

@@ -50,6 +50,8 @@ _FIXED_MODULES = ("numpy", "math", "cmath", "operator", "functools", "builtins",
 
 def locate_attribute(b: Builder, value: Place | AbstractValue, name: str) -> Place | AbstractValue:
     """`value.name`. A field of an array's element stays unread."""
+    if type(value) is Aggregate and name in value.names:
+        return value.items[value.names.index(name)]
     if isinstance(value, Place) and isinstance(value.type, Composite) and name in value.type.names:
         at = value.type.names.index(name)
         return value.part(b, value.type.offsets[at], value.type.members[at])

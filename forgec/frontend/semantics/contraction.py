@@ -27,6 +27,8 @@ def fuse(
     b: Builder, name: str, x: AbstractValue, y: AbstractValue, x_factors: Factors, y_factors: Factors
 ) -> AbstractValue | None:
     """`x + y` or `x - y` as one multiply-add, if either is a product of numbers in the sum's own type."""
+    if not (x_factors or y_factors):
+        return None
     x_type, y_type = number_type(x), number_type(y)
     if b.options.math == "strict" or name not in ("add", "sub") or x_type is None or y_type is None:
         return None

@@ -37,6 +37,7 @@ from forgec.types.scalars import INT
 
 # Up to this length, a run-time index picks among registers. A longer tuple goes through memory.
 _LONGEST_SELECTED = 16
+_FETCHED = frozenset([Static, Value, Literal, Aggregate, ArrayView])
 
 
 class Entry(NamedTuple):
@@ -57,6 +58,8 @@ def subscript(b: Builder, value: AbstractValue, key: AbstractValue) -> AbstractV
 
 
 def fetch(b: Builder, found: Place | AbstractValue) -> AbstractValue:
+    if type(found) in _FETCHED:
+        return found
     if isinstance(found, Entry):
         return b.call_method(found.struct, "__getitem__", found.key)
     if isinstance(found, small_arrays.Part):
@@ -82,6 +85,8 @@ def _copy_if_written(b: Builder, view: ArrayView) -> AbstractValue:
 
 def locate_item(b: Builder, value: Place | AbstractValue, key: AbstractValue) -> Place | AbstractValue:
     """Like `subscript`, but leaves an element of an array unread."""
+    if type(value) is Aggregate and value.cls is tuple:
+        return tuple_item(b, value, key)
     if isinstance(value, Place) and value.type.cls is tuple and getattr(key, "cls", None) is tuple:
         return arrays.index(b, arrays.sub_array(value), key)
     if isinstance(value, Place) and (member := _member_place(b, value, key)):

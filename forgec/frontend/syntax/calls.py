@@ -76,6 +76,8 @@ def _is_numpys(function: AbstractValue) -> bool:
 def _is_handed_built_in(b: Builder, callee: ast.expr, function: AbstractValue) -> bool:
     """Whether it is a function such as `operator.add` that came as a value, and not by its global name."""
     host = getattr(function, "peek", None)
+    if host is None or type(host) is FunctionType:
+        return False
     host = host.func if isinstance(host, functools.partial) else host
     if b.is_expanding or isinstance(host, FunctionType | type) or type(host).__hash__ is None:
         return False
@@ -101,6 +103,9 @@ def _apply_for_user(
 def apply(
     b: Builder, function: AbstractValue, args: list[AbstractValue], kwargs: dict[str, AbstractValue]
 ) -> AbstractValue:
+    host = function.peek if type(function) is Static else None
+    if type(host) is FunctionType and host not in registry.bodies and host not in registry.folders:
+        return _call_object(b, function, args, kwargs)
     if isinstance(function, BoundFunction):
         return apply(b, function.function, [*function.args, *args], function.kwargs | kwargs)
     if isinstance(function, Closure):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from forgec.frontend import limits
 from forgec.frontend.builder import Builder, translates
-from forgec.frontend.semantics import broadcasting, checks, contraction, operators, unions
+from forgec.frontend.semantics import arithmetic, broadcasting, checks, contraction, operators, unions
 from forgec.frontend.semantics.arrays import Slice
 from forgec.frontend.semantics.attributes import locate_attribute
 from forgec.frontend.semantics.memory import Place
@@ -22,6 +22,7 @@ _BINARY = {
     ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
     ast.BitOr: "or", ast.BitXor: "xor", ast.MatMult: "matmul",
 }  # fmt: skip
+_ACCESSES = ast.Subscript, ast.Attribute
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 
 
@@ -78,6 +79,9 @@ def combine(
 ) -> AbstractValue:
     """`x op y`, which were written as `left` and `right`. Without `left` it is an augmented assignment."""
     name = _BINARY[type(op)]
+    # Most of the library's arithmetic is on constant positions, to which nothing below applies.
+    if type(x) is type(y) is Static and type(x.peek) is type(y.peek) is int and b.frame.source.in_library:
+        return arithmetic.binary(b, name, x, y)
     # Each element is combined as it was written, so that it is fused where a number would be.
     each = lambda p, q: combine(b, op, p, q, left, right)  # noqa: E731
     if is_union(x) or is_union(y):
@@ -105,14 +109,14 @@ def _factors(b: Builder, node: ast.expr | None, item: AbstractValue) -> contract
     return b.factors.get(item) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else None
 
 
-@translates(ast.Subscript, ast.Attribute)
+@translates(*_ACCESSES)
 def _access(b: Builder, node: ast.Subscript | ast.Attribute) -> AbstractValue:
     return fetch(b, b.frame.policy.reference(_locate(b, node)))
 
 
 def locate(b: Builder, node: ast.expr) -> Place | AbstractValue:
     """Evaluates an expression, but leaves memory unread if that is all that it names."""
-    return b.visit(node, _locate) if isinstance(node, ast.Subscript | ast.Attribute) else b.evaluate(node)
+    return b.visit(node, _locate) if type(node) in _ACCESSES else b.evaluate(node)
 
 
 def _locate(b: Builder, node: ast.Subscript | ast.Attribute) -> Place | AbstractValue:
