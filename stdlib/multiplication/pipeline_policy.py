@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from forgec.compiler.target import Target
 from forgec.runtime.integers import maximum, minimum
@@ -66,8 +68,7 @@ class Pipeline(NamedTuple):
 
 def select_pipeline(plan: Plan, a: View, shape: Shape) -> Pipeline:
     """The one that should finish first, for results of a shape. K is the last axis of `a`."""
-    size = a.dtype.itemsize
-    policies = candidates(size, a.dtype.kind == "c")
+    size, policies = a.dtype.itemsize, candidates(a.dtype)
     durations = [_duration(each, shape, a.shape[-1], size, plan.sm_count) for each in policies]
     return with_stages(plan.target, policies[durations.index(minimum(*durations))], size)
 
@@ -78,14 +79,16 @@ def with_stages(target: Target, policy: Pipeline, size: int) -> Pipeline:
     return policy._replace(stages=min(room // stage, _MOST_STAGES))
 
 
-def candidates(size: int, is_complex: bool) -> list[Pipeline]:
-    depth = LINE_BYTES // size
+def candidates(dtype: np.dtype) -> list[Pipeline]:
+    size, depth = dtype.itemsize, LINE_BYTES // dtype.itemsize
     if size == 8:
-        tiles = [Pipeline(128, 64 if is_complex else 128, depth), Pipeline(64, 32, depth)]
+        tiles = [Pipeline(128, 64 if dtype.kind == "c" else 128, depth), Pipeline(64, 32, depth)]
         return [*tiles, tiles[1]._replace(splits=4)]
     tiles = [Pipeline(128, columns, depth) for columns in (256, 192, 128)]
     tiles += [Pipeline(64, columns, 2 * depth) for columns in (128, 64, 32)]
-    shapes = (128, 256, 2), (128, 192, 4), (128, 128, 2), (128, 128, 3), (64, 64, 2), (64, 64, 4)
+    shapes: Any = (128, 256, 2), (128, 192, 4), (128, 128, 2), (128, 128, 3), (64, 64, 2), (64, 64, 4)
+    # A block that splits K moves no registers, and float8 needs more than the widest tile then leaves.
+    shapes = shapes[size == 1 :]
     return tiles + [Pipeline(rows, columns, 128 // rows * depth, splits=n) for rows, columns, n in shapes]
 
 

@@ -71,7 +71,7 @@ def _describe(staged: Staged, row: int) -> tuple[MatrixDescriptor, ...]:
     steps = range(0, lines if across else length, _WGMMA_BYTES // size)
     offsets = tuple(unswizzled((k, 0) if across else (0, k), staged.shape, size) for k in steps)
     return tuple(
-        MatrixDescriptor(staged.memory, start + at, swizzle, across, lines * swizzle) for at in offsets
+        MatrixDescriptor(staged.memory, start, swizzle, across, lines * swizzle, at) for at in offsets
     )
 
 

@@ -116,7 +116,7 @@ def test_every_policy_of_the_pipeline(device, pipeline, dtype, orders):
         pytest.skip("the CPU would take minutes")
     (A, a), (B, b) = whole((2064, 720), dtype, orders[0]), whole((720, 2320), dtype, orders[1])
     expected = a @ b
-    for policy in pipeline_policy.candidates(A.dtype.itemsize, dtype is np.complex64):
+    for policy in pipeline_policy.candidates(A.dtype):
         result = pipeline(policy, A, B, dtype=np.int32 if dtype is np.int8 else None)
         assert np.array_equal(result, expected.astype(result.dtype)), policy
 
