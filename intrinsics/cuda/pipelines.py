@@ -19,6 +19,7 @@ from forgec.ir.values import AddressSpace
 from forgec.types.scalars import INT
 
 _PATIENCE = 2**35  # cycles, which take about twenty seconds
+_USUAL_WAIT = 2**16  # Looking for a failure reads global memory, which would make a short wait longer.
 
 
 @override(mbarriers.start_mbarrier, "cuda")
@@ -51,8 +52,9 @@ def _await_phase(mbarrier: Pointer, parity: int) -> None:
     if not _has_passed(mbarrier, parity):
         start = clock()
         while not _has_passed(mbarrier, parity):
+            waited = clock() - start
             # `spin` would end the thread without the wait for `wgmma` that a failure gets.
-            if clock() - start > _PATIENCE or (reports.pause() and reports.has_failure()):
+            if waited > _USUAL_WAIT and (waited > _PATIENCE or (reports.pause() and reports.has_failure())):
                 raise RuntimeError("deadlock: this mbarrier's phase has not ended in 2**35 cycles")
 
 

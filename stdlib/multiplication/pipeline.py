@@ -210,10 +210,9 @@ def _add_splits(totals: Fragment, ring: Ring, warp: int, is_needed: bool) -> tup
     def place(rank: int, at: int) -> int:
         return ((slot * splits + rank) * len(totals) + at) * 32 + lane_idx() * run
 
-    def part(rank: int) -> Fragment:
-        return joined(
-            tuple(vload(memory, place(rank, at), run, aligned=True) for at in range(0, len(totals), run))
-        )
+    def added(at: int) -> Fragment:
+        parts = tuple(vload(memory, place(rank, at), run, aligned=True) for rank in range(splits))
+        return tuple(sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True))
 
     cluster_barrier()
     if is_needed:
@@ -222,7 +221,5 @@ def _add_splits(totals: Fragment, ring: Ring, warp: int, is_needed: bool) -> tup
             vstore(theirs, place(cluster_rank(), at), totals[at : at + run], aligned=True)
     cluster_barrier()
     if is_owner:
-        totals = part(0)
-        for rank in range(1, splits):
-            totals = tuple(x + y for x, y in zip(totals, part(rank), strict=True))
+        totals = joined(tuple(added(at) for at in range(0, len(totals), run)))
     return totals, is_owner

@@ -87,8 +87,8 @@ def candidates(dtype: np.dtype) -> list[Pipeline]:
     tiles = [Pipeline(128, columns, depth) for columns in (256, 192, 128)]
     tiles += [Pipeline(64, columns, 2 * depth) for columns in (128, 64, 32)]
     shapes: Any = (128, 256, 2), (128, 192, 4), (128, 128, 2), (128, 128, 3), (64, 64, 2), (64, 64, 4)
-    # A block that splits K moves no registers, and float8 needs more than the widest tile then leaves.
-    shapes = shapes[size == 1 :]
+    # A block that splits K moves no registers, so the widest tile would spill in other types.
+    shapes = shapes[size != 2 :]
     return tiles + [Pipeline(rows, columns, 128 // rows * depth, splits=n) for rows, columns, n in shapes]
 
 
