@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,32 @@ def as_gradient(type_: Any, value: Any) -> Any:
         pairs = zip(_member_types(type_), members_of(value), strict=True)
         return type_(tuple(as_gradient(member, part) for member, part in pairs))
     return type_(value if _kind(type_) == "c" else np.real(value))
+
+
+def floats_of(value: Any) -> Any:
+    """All the real floats in it, in order."""
+    if _kind(typeof(value)) == "struct":
+        return tuple(x for member in members_of(value) for x in floats_of(member))
+    if _kind(typeof(value)) == "c":
+        return value.real, value.imag
+    return (value,) if _kind(typeof(value)) == "f" else ()
+
+
+def with_floats(type_: Any, floats: Any) -> Any:
+    """The gradient of this type that `floats_of` takes apart into these."""
+    if not has_floats(type_):
+        return zero_of(type_)
+    if _kind(type_) == "struct":
+        pairs = zip(_member_types(type_), _float_offsets(type_), strict=True)
+        return type_(tuple(with_floats(member, floats[first:]) for member, first in pairs))
+    return type_(complex(floats[0], floats[1]) if _kind(type_) == "c" else floats[0])
+
+
+@compile_time
+def _float_offsets(type_: Any) -> tuple[int, ...]:
+    """How many floats come before each member."""
+    counts = [sum(scalar.kind == "f" for _, scalar in leaves(member)) for member in type_.members]
+    return tuple(itertools.accumulate(counts[:-1], initial=0))
 
 
 class AsGradient(NamedTuple):

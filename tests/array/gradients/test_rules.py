@@ -46,7 +46,7 @@ def assigned(x, key, value):
 DECOMPOSED = (
     *("prod", "var", "reduce", "reduce of structs", "scan with all", "any segments", "scan of any segments"),
     *("gemv", "dot", "min-plus", "semiring", "distances", "scatter_reduce by any", "sort", "sorted segments"),
-    *("top_k", "select", "reduce_by_key"),
+    *("top_k", "select", "reduce_by_key", "complex scan"),
 )
 
 
@@ -83,6 +83,15 @@ CASES = [
         (4,),
     ),
     case("reduce of structs", lambda a, b: stdlib.reduce((a, b), compose, map=Affine), (5,), (5,)),
+    case(
+        "scan of tuples",
+        lambda a, b: stdlib.scan(
+            (a, b, a > 0), lambda p, q: (*compose(Affine(*p[:2]), Affine(*q[:2])), p[2] | q[2])
+        ),
+        M,
+        M,
+    ),
+    case("complex scan", lambda z: stdlib.scan(z, operator.mul), [V]),
     case("cumsum", lambda x: (x.cumsum(), stdlib.scan(x, axis=0, reverse=True, exclusive=True)), M),
     case("scan", lambda x: stdlib.scan(x, softly, axis=0, reverse=True), M, full=False),
     case(
@@ -152,6 +161,18 @@ def random(rng, shape):
     if isinstance(shape, list):
         return random(rng, *shape) + 1j * random(rng, *shape)
     return rng.normal(size=shape)
+
+
+@pytest.mark.full
+def test_a_scan_of_tuples_shares_ties_and_takes_a_scan_back(device, monkeypatch):
+    def f(x):
+        return stdlib.scan((x, x), lambda p, q: (np.maximum(p[0], q[0]), p[1] + q[1]))[0]
+
+    _, pullback = fc.vjp(f, fc.ones(5000))
+    names, launch = [], fc.Kernel._launch
+    monkeypatch.setattr(fc.Kernel, "_launch", lambda k, *args: names.append(k.__name__) or launch(k, *args))
+    assert pullback(fc.ones(5000))[0].sum().item() == pytest.approx(5000)
+    assert len(names) < 12 and any("scan" in name for name in names)
 
 
 @pytest.mark.parametrize(("f", "shapes", "forward"), CASES)

@@ -14,7 +14,7 @@ from forgec.array.core import Array
 from forgec.array.functions.gathering import gather
 from forgec.array.functions.indexing import choose
 from forgec.array.gradients import trees
-from forgec.array.gradients.rules import recurrences, sums
+from forgec.array.gradients.rules import recurrences, structs, sums
 from forgec.array.gradients.rules.elementwise import device_of, shape_of, unboxed
 from forgec.array.gradients.rules.sums import EXTREMES, axes_of, is_sum, operand_of, option
 from forgec.array.gradients.sums import summed_in
@@ -54,8 +54,9 @@ class _Holding(NamedTuple):
 class Folding:
     """An operator on arrays of the accumulator's type."""
 
-    def __init__(self, op: Any, type_: Type, device: Any, captures: bool) -> None:
-        self.op, self.type, self.device, self._captures = op, type_, device, captures
+    def __init__(self, op: Any, type_: Type, device: Any, captures: bool, is_forward: bool = False) -> None:
+        self.op, self.type, self.device = op, type_, device
+        self._captures, self._is_forward = captures, is_forward
         # The library splits an array of tuples into a tuple of arrays, so here a struct holds each.
         is_tuple = isinstance(type_, Composite) and type_.cls is tuple
         self.held = (
@@ -72,7 +73,7 @@ class Folding:
         else:
             type_ = inference.settle(device.target, op, inference.element_of(device.target, operand_of(call)))
         is_arithmetic = operators.is_among(op, operators.ADDS + operators.MULTIPLIES)
-        return cls(op, summed_in(type_) if is_arithmetic else type_, device, call.captures)
+        return cls(op, summed_in(type_) if is_arithmetic else type_, device, call.captures, call.is_forward)
 
     def is_of_reals(self) -> bool:
         return isinstance(self.type, Scalar) and self.type.kind == "f"
@@ -99,9 +100,11 @@ class Folding:
         """The inclusive scan along the last axis."""
         if self.is_of_reals() and not self._captures:
             return scan(x, self.op, axis=-1)
-        # A struct's derivative is a matrix. The scan as a tree of maps needs none, and is linear in work.
         if x.shape[-1] < 2:
             return x
+        if structs.suits(self.held) and not (self._captures or self._is_forward):
+            return scan(x, _Holding(self.op, self.type, self.held), axis=-1)
+        # A large struct's derivative is a larger matrix. A tree of maps needs none, and is linear in work.
         odd = self.prefixes(self.map(self.op, x[..., :-1:2], x[..., 1::2]))
         out = x.copy()
         elementwise.copy(odd, out[..., 1::2])
@@ -113,9 +116,8 @@ class Folding:
 
     def prefixes_within(self, x: Array, numbers: Array) -> Array:
         """The same, afresh in each segment."""
-        tagged = Folding(
-            _Within(Through(self.op, self.type)), tuple_of([INT64, self.type]), self.device, True
-        )
+        op, type_ = _Within(Through(self.op, self.type)), tuple_of([INT64, self.type])
+        tagged = Folding(op, type_, self.device, self._captures, self._is_forward)
         return self.map(_untagged, tagged.prefixes(tagged.map(together, numbers, x)))
 
 
@@ -242,6 +244,8 @@ def _squared_gap(value: Any, mean: Any) -> Any:
 
 @pullback(scan, keeps=lambda call: sums.mapped_elements(call) if is_sum(call) else ("x", "result"))
 def _pull_scan(call: Call, cotangent: Array) -> dict[str, Any]:
+    if type(call.op) is _Holding:
+        return structs.pull_scan(call, cotangent)
     return (sums.pull_running_sum if is_sum(call) else recurrences.pull_scan)(call, cotangent)
 
 
@@ -252,6 +256,8 @@ def _push_scan(call: Call, tangents: Mapping[str, Any]) -> Array:
 
 @decomposition(scan, statistics.cumsum)
 def _scan(call: Call) -> Any:
+    if type(option(call, "op")) is _Holding and not call.captures:
+        return NotImplemented  # It comes from `prefixes`.
     how = Folding.of(call, vars(call).get("op", operator.add))
     is_exclusive, offsets = option(call, "exclusive"), option(call, "segments")
     if _has_rule(call, how) and (
