@@ -32,7 +32,7 @@ def checksum(view: View) -> int:
     view = layout.without_repeats(view)
     if view.device.is_host or not view.nbytes:
         return hash(view.on_host().tobytes())
-    size = min(view.dtype.alignment, view.dtype.itemsize)
+    size = min(view.dtype.alignment, view.dtype.itemsize, 4)
     shape, strides = (*view.shape, view.dtype.itemsize // size), (*view.strides, size)
     words = Array.of(view).window(shape, strides, 0, np.dtype(f"u{size}"))
     token = OBSERVER.set(None)

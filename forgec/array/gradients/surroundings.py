@@ -12,6 +12,7 @@ import gc
 import math
 import os
 import sys
+import weakref
 from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from forgec.array.fusion.reach import is_atom, is_library, package_of, uses
+from forgec.backends.device import Device
 from forgec.runtime.interop.foreign import adopt
 from forgec.runtime.launcher import LaunchCache
 from forgec.runtime.views import View
@@ -88,7 +90,7 @@ class Surroundings:
             self.arrays[id(value)] = array
             self.foreign += () if array is value else (array,)
             return ()
-        if package == "forgec" and not issubclass(cls, tuple):
+        if package == "forgec" and not issubclass(cls, tuple | functools.partial):
             return _of_own(value)
         return [cls, *self._of_instance(value)]
 
@@ -110,6 +112,8 @@ class Surroundings:
         cls = type(value)
         if cls is contextvars.ContextVar:
             return [value.get(None)]
+        if issubclass(cls, weakref.ref):
+            return [value()]
         items = list(value) if issubclass(cls, _COLLECTIONS) else []
         if issubclass(cls, dict):
             items = [*dict.keys(value), *dict.values(value)]
@@ -176,7 +180,7 @@ def _of_own(value: Any) -> list[Any]:
     """Beside the functions and arguments that they were given, forgec's objects hold only caches."""
     if (wrapped := getattr(value, "__wrapped__", None)) is not None:
         return [wrapped]
-    if isinstance(value, LaunchCache):
+    if isinstance(value, LaunchCache | Device):
         return []
     return [each for each in _state(value).values() if callable(each) or isinstance(each, View)]
 

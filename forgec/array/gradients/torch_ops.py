@@ -123,15 +123,16 @@ class _Bodies:
         with _disable_current_modes():
             results = self._operator.results(_device_of(tensors[0]), _arguments(outlines, numbers, kinds))
         outlines = [*results.outlines, RECEIPT if records else _NO_RECEIPT]
-        return [tensors[0].new_empty(x.shape, dtype=getattr(torch, x.dtype.name)) for x in outlines]
+        return [_empty(tensors[0], outline) for outline in outlines]
 
     def forward(self, tensors: Any, numbers: Any, kinds: str, records: bool) -> list[Any]:
         arrays = _as_arrays(tensors)
         device = arrays[0].device
         with use_queue(current_queue(device, arrays)):
             results = self._operator.forward(device, _arguments(arrays, numbers, kinds))
-            receipt = self._operator.receipt(device) if records else creation.empty(*_NO_RECEIPT, device)
-            return _as_tensors([*results, receipt], tensors[0])
+            if records:
+                return _as_tensors([*results, self._operator.receipt(device)], tensors[0])
+            return [*_as_tensors(results, tensors[0]), _empty(tensors[0], _NO_RECEIPT)]
 
     def backward(self, tensors: Any, numbers: Any, kinds: str, wanted: Any) -> list[Any]:
         arrays, places = _as_arrays(tensors), [at for at, kind in enumerate(kinds) if kind == "t"]
@@ -169,6 +170,12 @@ def _as_tensors(arrays: Sequence[Array], model: Any) -> list[Any]:
         seen.add(array.owner)
         tensors.append(creation.like(model, array))
     return tensors
+
+
+def _empty(model: Any, outline: Outline) -> Any:
+    import torch
+
+    return model.new_empty(outline.shape, dtype=getattr(torch, outline.dtype.name))
 
 
 def _empty_like(tensor: Any) -> Any:

@@ -68,6 +68,8 @@ def test_an_argument_is_differentiated_apart_from_its_aliases(device):
     for f in (lambda a, b: squares(a.__imul__(b)) + squares(b), lambda a, b: squares(b.__imul__(a))):
         with pytest.raises(ValueError, match="shares memory"):
             fc.grad(f)(x, x)
+    times_x = fc.kernel(lambda a, out: multiply(a, x, out))[1, 4]
+    assert fc.grad(lambda a: times_x(a, y := fc.empty(4)) or stdlib.sum(y))(x).tolist() == x.tolist()
     state = fc.to_device(np.ones((4, 2)))
     assert fc.grad(simulate, (1, 2))(1.0, state[:, 0], state[:, 1])[0].shape == (4,)
 

@@ -18,7 +18,7 @@ from forgec.stdlib import elementwise
 from forgec.stdlib.scanning.planning import scan
 from forgec.types.composites import Const, Type, leaves
 
-_MOST_FLOATS = 6  # The matrix has the square of this many, and a thread holds several.
+_MOST_FLOATS = 4  # The matrix has the square of this many, and a thread holds several.
 
 
 def suits(type_: Type) -> bool:
