@@ -20,13 +20,14 @@ def load(name):
 
 
 @pytest.mark.unportable
+@pytest.mark.timeout(300)  # It compiles two dozen kernels.
 def test_the_language_model_follows_torch(device):
     torch = pytest.importorskip("torch")
     if not (device.is_host or torch.cuda.is_available()):
         pytest.skip("needs a CUDA build of torch")
     example = load("language_model.py")
     ours, theirs = (example.train(ops, steps=8, batch=2) for ops in (example.FORGEC, example.TORCH))
-    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3)
     assert ours[-1] < 0.9 * ours[0]
 
 

@@ -105,12 +105,14 @@ class _Kept(NamedTuple):
 class Template:
     """A step without its arrays. Tensors are numbered: a call's arguments, results and residuals."""
 
-    def __init__(self, step: CallStep, tensors: Tensors, count: int, objects: Sequence[object]) -> None:
+    def __init__(
+        self, primitive: Primitive, step: CallStep, tensors: Tensors, count: int, objects: Sequence[object]
+    ) -> None:
         numbers = {x.data_ptr(): at for at, x in enumerate(tensors)}
         self._objects = objects  # No other object may get one of their ids.
         self.kept: list[int] = []
         self._rule, self._sources, self._count = step.rule, step.sources, count
-        self.forward = step.forward
+        self.has_residuals, self.forward = step.forward is not None, step.forward or primitive._call_site()
         # For each argument that needs a gradient, its tensor's number and outline, by name and position.
         self._wanted: dict[tuple[str, int], tuple[int, Array]] = {}
         self._arguments = {}
@@ -286,7 +288,7 @@ def join(primitive: Primitive, args: Arguments, kwargs: Keywords, steps: Sequenc
     if are_new:
         if len(_templates) >= _MOST_TEMPLATES:
             _templates.clear()
-        template = _templates[signature.key] = Template(step, tensors, count, signature.objects)
+        template = _templates[signature.key] = Template(primitive, step, tensors, count, signature.objects)
         _applier()(template, lambda: (result, residuals) if step.forward else result, *signature.tensors)
     return are_new
 
@@ -298,9 +300,7 @@ def repeat(primitive: Primitive, args: Arguments, kwargs: Keywords) -> Any:
     signature = _Signature(primitive, args, kwargs)
     if (template := _templates.get(signature.key)) is None:
         return NotImplemented
-    return _applier()(
-        template, functools.partial(template.forward or primitive, *args, **kwargs), *signature.tensors
-    )
+    return _applier()(template, functools.partial(template.forward, *args, **kwargs), *signature.tensors)
 
 
 def before_writing(storage: int, savings: Savings) -> None:
@@ -316,7 +316,7 @@ def _applier() -> Callable[..., Any]:
     class ForgecPrimitive(function):
         @staticmethod
         def forward(context: Any, template: Template, call: Callable[[], Any], *tensors: Any) -> Any:
-            result, residuals = call() if template.forward else (call(), ())
+            result, residuals = call() if template.has_residuals else (call(), ())
             results = result if type(result) is tuple else (result,)
             context.node = _Node(template, tensors + results + residuals)
             context.set_materialize_grads(False)

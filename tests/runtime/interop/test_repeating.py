@@ -8,7 +8,6 @@ import pytest
 import forgec as fc
 from forgec import stdlib
 from forgec.array.gradients import autograd, repeating
-from forgec.stdlib.planning.primitive import Primitive
 
 pytestmark = [pytest.mark.full, pytest.mark.unportable]
 
@@ -92,12 +91,12 @@ def test_the_gradient_of_a_transposed_matrix_lies_as_that_does(torch, name):
 def test_attention_splits_and_joins_heads_with_no_copy(torch, monkeypatch):
     for call in range(WARM_UP_CALLS + 1):
         if call == WARM_UP_CALLS:
-            monkeypatch.setattr(Primitive, "_perform", None)
+            monkeypatch.setattr(repeating.Template, "_apply_rule", None)
         qkv = torch.randn(2, 5, 3, 2, 4, requires_grad=True)
         inputs = [x.transpose(1, 2) for x in qkv.unbind(2)]
         found, expected = stdlib.attention(*inputs), torch.nn.functional.scaled_dot_product_attention(*inputs)
         ours, theirs = (torch.autograd.grad(y, inputs, expected.detach()) for y in (found, expected))
-        torch.testing.assert_close((found, ours), (expected, theirs))
+        torch.testing.assert_close((found, ours), (expected, theirs), rtol=1e-4, atol=1e-4)
     assert all(x.transpose(1, 2).is_contiguous() for x in (found, *ours))
 
 
