@@ -12,19 +12,11 @@ from forgec.errors import CompileError, Location
 from forgec.frontend import limits, prelude, registry
 from forgec.frontend.frames import Frame
 from forgec.frontend.host.captures import Captures
+from forgec.frontend.optionals import FLAGGED, is_optional
 from forgec.frontend.policy import Policy
 from forgec.frontend.roles import in_library
 from forgec.frontend.unsupported import refuse_syntax
-from forgec.frontend.values import (
-    EMPTY_HEAP,
-    FLAGGED,
-    AbstractValue,
-    Aggregate,
-    ArrayView,
-    Conflict,
-    Static,
-    is_optional,
-)
+from forgec.frontend.values import EMPTY_HEAP, AbstractValue, Aggregate, ArrayView, Conflict, Static
 from forgec.ir.emitter import Emitter
 from forgec.ir.nodes import Parameter
 from forgec.ir.values import Buffer, Literal, Origin, Value

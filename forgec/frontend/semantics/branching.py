@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 
 from forgec.frontend.builder import Builder, DeadEnd
 from forgec.frontend.frames import Edge
+from forgec.frontend.optionals import UNSET
 from forgec.frontend.semantics import heap, merging
-from forgec.frontend.values import NONE, UNSET, AbstractValue, Static
+from forgec.frontend.values import NONE, AbstractValue, Static
 from forgec.ir.nodes import Block, If, Jump, Region
 from forgec.ir.operations import Add, And, Comparison, Convert, Mul, Or, Select, Shl, Shr, Sub, Xor
 from forgec.ir.values import Value

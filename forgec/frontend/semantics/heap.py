@@ -15,6 +15,7 @@ import numpy as np
 
 from forgec.errors import CompileError
 from forgec.frontend.builder import Builder
+from forgec.frontend.optionals import wrapped_like
 from forgec.frontend.semantics import merging
 from forgec.frontend.values import (
     AbstractValue,
@@ -26,7 +27,6 @@ from forgec.frontend.values import (
     Storage,
     number_type,
     pack,
-    wrapped_like,
 )
 from forgec.ir.values import TRUE, Literal, Value
 from forgec.types.scalars import INT, Scalar

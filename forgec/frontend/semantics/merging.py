@@ -14,12 +14,19 @@ from typing import Any
 from forgec.errors import CompileError
 from forgec.frontend.builder import Builder
 from forgec.frontend.host.captures import exact_key
+from forgec.frontend.optionals import (
+    UNSET,
+    as_maybe_set,
+    as_optional,
+    is_maybe_set,
+    is_optional,
+    wrapped_like,
+)
 from forgec.frontend.semantics.conversions import convert, materialize
 from forgec.frontend.semantics.extents import constant_shape
 from forgec.frontend.semantics.reads import fold
 from forgec.frontend.values import (
     PLAIN_INT,
-    UNSET,
     AbstractValue,
     Aggregate,
     ArrayView,
@@ -28,22 +35,17 @@ from forgec.frontend.values import (
     Member,
     SmallArray,
     Static,
-    as_maybe_set,
-    as_optional,
     as_sub_array,
     as_union,
     complex_number,
     describe,
     int_classes,
     is_array,
-    is_maybe_set,
     is_none,
-    is_optional,
     is_sub_array,
     is_union,
     number_type,
     pack,
-    wrapped_like,
 )
 from forgec.ir import bounds
 from forgec.ir.bounds import Bounds

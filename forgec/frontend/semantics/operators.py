@@ -14,6 +14,7 @@ import numpy as np
 from forgec.errors import CompileError
 from forgec.frontend import limits, prelude
 from forgec.frontend.builder import Builder
+from forgec.frontend.optionals import is_optional
 from forgec.frontend.semantics import arithmetic, broadcasting, comparisons, flags, unions
 from forgec.frontend.semantics.conversions import convert, truth
 from forgec.frontend.semantics.merging import choose
@@ -34,7 +35,6 @@ from forgec.frontend.values import (
     is_array,
     is_member,
     is_none,
-    is_optional,
     is_static,
     is_union,
     number_type,

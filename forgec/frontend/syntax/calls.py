@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 import enum
 import functools
-import inspect
 import operator
 import sys
 from collections.abc import Hashable
@@ -21,13 +19,14 @@ from forgec.frontend.builder import Builder, translates
 from forgec.frontend.host.captures import exact_key
 from forgec.frontend.roles import Role, in_library, role_of
 from forgec.frontend.semantics import broadcasting, intrinsics, operators, unions
-from forgec.frontend.semantics.attributes import attribute, construct
+from forgec.frontend.semantics.attributes import attribute
 from forgec.frontend.semantics.conversions import convert
-from forgec.frontend.semantics.reads import fold, read, trusted
+from forgec.frontend.semantics.reads import fold, read
+from forgec.frontend.semantics.structs import new_struct
 from forgec.frontend.semantics.subscripts import subscript
 from forgec.frontend.syntax.expressions import allow_lists, evaluate_all
 from forgec.frontend.syntax.functions import inline
-from forgec.frontend.unsupported import instead_of_calling, refuse_numba, suggest, user_code
+from forgec.frontend.unsupported import instead_of_calling, refuse_numba, user_code
 from forgec.frontend.values import (
     AbstractValue,
     Aggregate,
@@ -45,8 +44,6 @@ from forgec.frontend.values import (
 from forgec.ir.intrinsics import DECLARATIONS
 from forgec.types.composites import Composite, field_names
 from forgec.types.scalars import BY_CLASS, Scalar
-
-_signature = functools.cache(inspect.signature)
 
 
 @translates(ast.Call)
@@ -269,7 +266,10 @@ def _call_object(
             args = [b.call(float, *args)]
         return convert(b, args[0], type_, explicit=True)
     elif isinstance(host, type) and (names := field_names(host)) is not None:
-        return _new_struct(b, host, names, args, kwargs)
+        struct = new_struct(b, host, names, args, kwargs)
+        if hasattr(host, "__post_init__"):
+            call_method(b, struct, "__post_init__")
+        return struct
     elif isinstance(host, enum.EnumType) and all(map(is_static, args)):
         return _call_on_host(b, function.value, args, kwargs)
     elif isinstance(host, MethodType):
@@ -335,30 +335,3 @@ def _call_getter(b: Builder, getter: Static, value: AbstractValue) -> AbstractVa
             functools.reduce(functools.partial(attribute, b), key.value.split("."), value) for key in keys
         ]
     return found[0] if len(found) == 1 else pack(found)
-
-
-def _new_struct(
-    b: Builder, cls: type, names: tuple[str, ...], args: list[AbstractValue], kwargs: dict[str, AbstractValue]
-) -> AbstractValue:
-    maker: Any = cls.__init__ if dataclasses.is_dataclass(cls) else cls.__new__
-    code = getattr(maker, "__code__", None)
-    if code is None or (code.co_name != "<lambda>" and "__create_fn__" not in code.co_qualname):
-        raise CompileError(f"{cls.__name__} has a constructor of its own", "use a function that returns one")
-    try:
-        given = _signature(cls).bind(*args, **kwargs).arguments
-    except TypeError as error:
-        unknown = next((name for name in kwargs if name not in names), None)
-        if unknown:
-            raise CompileError(f"{cls.__name__} has no field `{unknown}`", suggest(unknown, names)) from None
-        raise CompileError(f"{cls.__name__}: {error}") from None
-    struct = construct(b, cls, names, [given.get(name) or _field_default(cls, name) for name in names])
-    if hasattr(cls, "__post_init__"):
-        call_method(b, struct, "__post_init__")
-    return struct
-
-
-def _field_default(cls: Any, name: str) -> AbstractValue:
-    default = cls._field_defaults[name] if issubclass(cls, tuple) else cls.__dataclass_fields__[name].default
-    if default is dataclasses.MISSING:
-        raise CompileError(f"{cls.__name__}.{name} has no plain default", "pass the field")
-    return trusted(default)

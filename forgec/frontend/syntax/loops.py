@@ -11,13 +11,14 @@ from forgec.errors import CompileError
 from forgec.frontend.builder import Builder, translates
 from forgec.frontend.frames import Edge, LoopState
 from forgec.frontend.host.scopes import Names
+from forgec.frontend.optionals import UNSET
 from forgec.frontend.semantics import heap, merging
 from forgec.frontend.semantics.branching import MergePoint, fork, jump, jump_arguments, leave
 from forgec.frontend.semantics.conversions import materialize
 from forgec.frontend.semantics.sequences import as_iterable, each
 from forgec.frontend.syntax.assignments import assign
 from forgec.frontend.syntax.conditions import condition
-from forgec.frontend.values import UNSET, AbstractValue, Generator, Sequence, Static
+from forgec.frontend.values import AbstractValue, Generator, Sequence, Static
 from forgec.ir import bounds
 from forgec.ir.nodes import For, Loop, Range
 from forgec.ir.values import Value, fresh

@@ -8,12 +8,13 @@ from forgec.errors import CompileError
 from forgec.frontend.builder import Builder, DeadEnd, translates
 from forgec.frontend.frames import Frame
 from forgec.frontend.host.captures import Cell, Global
+from forgec.frontend.optionals import is_maybe_set
 from forgec.frontend.semantics import checks
 from forgec.frontend.semantics.branching import stop_thread
 from forgec.frontend.semantics.conversions import materialize
 from forgec.frontend.semantics.reads import read, trusted
 from forgec.frontend.unsupported import suggest_name
-from forgec.frontend.values import AbstractValue, is_maybe_set
+from forgec.frontend.values import AbstractValue
 from forgec.types.scalars import BOOL
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 from forgec.errors import CompileError
 from forgec.frontend.builder import Builder, DeadEnd, translates
+from forgec.frontend.optionals import is_optional
 from forgec.frontend.semantics import operators
 from forgec.frontend.semantics.attributes import attribute
 from forgec.frontend.semantics.branching import MergePoint, fork
@@ -22,7 +23,6 @@ from forgec.frontend.values import (
     constant,
     describe,
     is_array,
-    is_optional,
     number_type,
     pack,
 )
