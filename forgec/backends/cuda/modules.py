@@ -12,11 +12,9 @@ from forgec.backends.device import Marker, Queue, Recording
 from forgec.compiler import abi
 from forgec.compiler.compiled import Compiled
 from forgec.errors import CompileError, DeviceError
-from forgec.ir.nodes import Program
-from forgec.ir.operations import Assembly
 
 _LOG_BYTES = 4096
-_AWAIT = "griddepcontrol.wait"  # with which a kernel waits for earlier launches by itself
+_AWAIT = b"griddepcontrol.wait"  # with which a kernel waits for earlier launches by itself
 # Unloading may wait for the whole device, so a wait for one stream does it only for this many modules.
 _BATCH = 32
 
@@ -50,14 +48,15 @@ class Usage:
 
 
 class CudaFunction:
-    def __init__(self, context: Context, module: Any, symbol: str, program: Program) -> None:
+    def __init__(self, context: Context, module: Any, compiled: Compiled) -> None:
+        symbol, program = compiled._module.symbol, compiled._program
         self._call = context.call
         self.handle = self._call("find a kernel", cu.cuModuleGetFunction, module, symbol.encode())
         threads = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         self.max_threads = int(self._call("inspect a kernel", cu.cuFuncGetAttribute, threads, self.handle))
         self.usage = Usage()
         self.is_cooperative = program.has_grid_barrier
-        self.starts_early = any(isinstance(op, Assembly) and _AWAIT in op.text for op in program.ops())
+        self.starts_early = _AWAIT in compiled._binary  # A program from the disk cache has no body to search.
         self.offsets = abi.offsets(program) if abi.goes_by_pointers(program) else None
         self._dynamic_shared = 0
 
@@ -88,7 +87,7 @@ class Modules:
     def load(self, compiled: Compiled) -> CudaFunction:
         with self._context.relaxed():
             module = self._assemble(compiled)
-            function = CudaFunction(self._context, module, compiled._module.symbol, compiled._program)
+            function = CudaFunction(self._context, module, compiled)
         weakref.finalize(function, self._dropped.append, (module, function.usage)).atexit = False
         return function
 
