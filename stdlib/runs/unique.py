@@ -139,9 +139,11 @@ def _plan_runs(
     heads = plan_heads(plan, Input(tuple(ordered), together), differs, shape[0])
     starts = None if counts is None else plan.temporary(shape, _INT64)
     moves = [*zip(ordered, values, strict=True), (origins, index), (positions, starts)]
-    _plan_kept(plan, [move for move in moves if move[1] is not None], heads, count)
+    # Every thread of `count_runs` reads the number of runs, and `count` may be in the host's memory.
+    runs = count if counts is None else plan.temporary((), _INT64)
+    _plan_kept(plan, [move for move in moves if move[1] is not None], heads, runs)
     if counts is not None:
-        plan.launch(count_runs, blocks, threads, starts, count, counts, max_threads=threads)
+        plan.launch(count_runs, blocks, threads, starts, runs, counts, count, max_threads=threads)
     if inverse is not None:
         args = plan_labels(plan, heads), origins, layout.reshape(inverse, shape)
         plan.launch(restore_order, blocks, threads, *args, max_threads=threads)
@@ -155,8 +157,10 @@ def _plan_kept(plan: Plan, moves: list[Any], keep: View, count: View) -> None:
 
 
 @kernel
-def count_runs(starts: DeviceArray, runs: DeviceArray, counts: DeviceArray) -> None:
+def count_runs(starts: DeviceArray, runs: DeviceArray, counts: DeviceArray, count: DeviceArray) -> None:
     at = global_idx()
+    if at == 0:
+        count[()] = runs[()]
     if at < runs[()]:
         counts[at] = (starts[at + 1] if at + 1 < runs[()] else len(starts)) - starts[at]
 

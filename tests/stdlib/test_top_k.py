@@ -65,6 +65,11 @@ def test_more_than_a_block_puts_in_order_itself(device):
 
 
 @pytest.mark.full
+def test_the_first_few_of_a_row_that_blocks_share(device):
+    compare(RNG.normal(size=2**19 + 1).astype(np.float32), 100)
+
+
+@pytest.mark.full
 def test_short_rows_and_long_results_are_sorted(device):
     for k, skip in [(0, 0), (3, 2), (40, 0)]:
         compare(RNG.integers(0, 9, (40, 3)), k, 0, False, skip)
