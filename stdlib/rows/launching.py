@@ -28,6 +28,7 @@ from forgec.stdlib.rows.policy import (
     bind_geometry,
     bind_groups,
     for_stash,
+    is_too_idle,
     select_cluster,
     select_policy,
 )
@@ -60,14 +61,16 @@ def launch_rows(plan: Plan, job: Job, overwrites: bool, summed: Index) -> tuple[
     policy = select_policy(plan, rows, length, vector, depth, along, ordered, ways.register_bytes())
     if policy is None or (summed and not policy.is_held):
         return None
-    if is_checked():
-        Stages(plan, job).check_operators()
     x, *outputs = space.place(kept + folded, line(len(kept + folded), depth))
     vectors, cluster, keeping = length // depth, 1, Keeping(ways.computed.passes, [])
     if not policy.is_held:
         policy, cluster, keeping = _select_stash(plan, policy, vectors, ways)
         if not policy.is_serial:
             keeping = keeping.fetching([at for at in own if _moves_vectors(x.sources[at], policy)], types)
+    if along and is_too_idle(plan, policy, rows, length, keeping.size > 0):
+        return None
+    if is_checked():
+        Stages(plan, job).check_operators()
     groups = bind_groups(plan, policy, rows, vectors) if summed else rows
     grid, block, cells = bind_geometry(plan, policy, groups, vectors, cluster)
     stashes, shared_bytes = _stashes(keeping.buffers, types, cells)
@@ -79,7 +82,8 @@ def launch_rows(plan: Plan, job: Job, overwrites: bool, summed: Index) -> tuple[
         space = IndexSpace((groups, length), Output(sums, alone, True))
         kernel, args = sum_rows, [*args, groups, *space.place(space.axes, (1, depth)), summed]
     args += keeping.passes, policy._replace(overwrites=overwrites)
-    plan.launch(kernel, grid, block, *args, max_threads=policy.threads, shared_bytes=shared_bytes)
+    threads, blocks = policy.threads, policy.min_blocks
+    plan.launch(kernel, grid, block, *args, max_threads=threads, min_blocks=blocks, shared_bytes=shared_bytes)
     return sums
 
 

@@ -35,6 +35,7 @@ class RowPolicy(NamedTuple):
     loads: int  # a thread's vectors in a chunk
     is_held: bool  # whether a row is one chunk
     ordered: bool  # whether there is a scan, or an operator that may not commute
+    min_blocks: int | None = None  # that the registers should leave room for
     overwrites: bool = False  # whether an output may be an input too
     is_whole: bool = False  # whether every chunk is known to lie within the row
 
@@ -46,7 +47,7 @@ class RowPolicy(NamedTuple):
 def select_policy(
     plan: Plan, rows: int, length: int, vector: int, depth: int, along: bool, ordered: bool, kept_bytes: int
 ) -> RowPolicy | None:
-    """None if a group for each row would leave much of the device idle, or waste most of each access.
+    """None if a group for each row would waste most of each access.
 
     A thread would take `vector` adjacent elements, and these rows let it take `depth`. `along` is whether
     they run along memory, and `kept_bytes` what later passes need of each element.
@@ -71,9 +72,17 @@ def select_policy(
         return RowPolicy(max(small, widest), lanes, depth, loads, True, ordered)
     if widest > 1 and vectors <= sizes.threads * most:
         return RowPolicy(int(ceil_power_of_two(ceil_divide(vectors, most))), 0, depth, most, True, ordered)
-    if not is_small and rows < (plan.sm_count // 2 if widest > 1 else _SERIAL_ROWS):
-        return None
     return RowPolicy(sizes.threads, 0 if widest > 1 else 1, depth, most, False, ordered)
+
+
+def is_too_idle(plan: Plan, policy: RowPolicy, rows: int, length: int, has_stash: bool) -> bool:
+    """Whether a launch for each pass is quicker, since it cuts up rows that are too few to fill the device.
+
+    A GPU's block gets through a stash in about the time that those launches take.
+    """
+    if policy.is_held or rows * length <= _SMALL_JOB:
+        return False
+    return rows < _SERIAL_ROWS if policy.lanes else rows < plan.sm_count // 2 and not has_stash
 
 
 def select_cluster(plan: Plan, policy: RowPolicy, vectors: int, kept_bytes: int) -> int | None:
@@ -97,7 +106,9 @@ def select_cluster(plan: Plan, policy: RowPolicy, vectors: int, kept_bytes: int)
 def for_stash(plan: Plan, policy: RowPolicy, stash_bytes: int) -> RowPolicy:
     """With smaller blocks, if several of them can keep their stashes in one multiprocessor."""
     are_several = stash_bytes > 0 and stash_bytes * _RESIDENT <= plan.target.limits.shared_bytes
-    return policy._replace(threads=min(policy.threads, _STASH_THREADS)) if are_several else policy
+    if not are_several or policy.threads < _STASH_THREADS:
+        return policy
+    return policy._replace(threads=_STASH_THREADS, min_blocks=_RESIDENT)
 
 
 def pays_to_sum(table: Table, rows: int, length: int) -> bool:

@@ -83,6 +83,8 @@ class Trace(Evaluator, Deferred):
                     return result
             elif function is indexing.write and self._assign(*args):
                 return None
+            elif function is elementwise.fill and (result := self._fill(args, kwargs)) is not None:
+                return result
             elif function in FOLDS and args and kwargs.get("math", self.math) == self.math:
                 if (result := self._fold(function, args, kwargs)) is not None:
                     return result
@@ -108,6 +110,13 @@ class Trace(Evaluator, Deferred):
         if found is not None and found[0].bytes > MOST_BYTES and self._cuts(found[0], operands):
             found = self.record_map(function, operands)
         return found and self._result(found, out)
+
+    def _fill(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What filling an array from the target of a deferred write gives, or None, as for `map`."""
+        if not self._writes.targets or len(args) != 2 or kwargs or {type(each) for each in args} != {Array}:
+            return None
+        out, x = args
+        return None if self._writes.value_of(x) is None else self._map(alone, (x,), out)
 
     def _fold(self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What a reduction or a scan gives, or None, as for `map`."""

@@ -59,7 +59,7 @@ CLASSES = {
 
 @pytest.fixture(params=CLASSES)
 def size_class(request, device, monkeypatch):
-    if request.param == "memory":
+    if request.param in ("memory", "stages"):
         monkeypatch.setattr(launching, "select_cluster", lambda *_: None)
     if request.param == "cluster":
         if not device.target.has_tma:

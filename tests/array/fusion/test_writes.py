@@ -34,6 +34,11 @@ def running_total(x, y, z):
     total += x.max(1, keepdims=True)
 
 
+def mirrored(x, y, z):
+    x += z
+    y[...] = x
+
+
 def narrowed(x, y, z):
     low = z.view(np.int16)[:, ::2]
     low[...] = x * 5000
@@ -58,6 +63,7 @@ CASES = {
     residual: 1,
     exchange: 1,
     running_total: 1,
+    mirrored: 1,
     narrowed: 1,
     shifted: 4,
     old_values_later: 3,
