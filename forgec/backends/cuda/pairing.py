@@ -1,63 +1,86 @@
-"""A pass that merges a rounding to bfloat16 with the operation after it.
+"""A pass that computes bfloat16s in pairs, as the halves of a word.
 
-The instruction rounds two float32s into the halves of a word. So one serves two neighbours in a store, and
-with a zero for the lower half, it gives the rounded number as a float32 again. ptxas finds neither.
+It starts where two are packed for a store, and follows their operands for as long as both come from the same
+instruction, as an SLP vectoriser does. ptxas pairs some arithmetic by itself, but no roundings.
 """
 
 from __future__ import annotations
 
+import re
+
 from forgec.ir.nodes import Program
 from forgec.ir.operations import Assembly, Bitcast, Convert, Neg, Op, Or, Shl
 from forgec.ir.rewriter import Rewriter
-from forgec.ir.values import Literal, Value
-from forgec.types.scalars import FLOAT32, UINT32
+from forgec.ir.values import Literal, Value, fresh
+from forgec.types.scalars import FLOAT32, UINT32, Scalar
 
 # `cvt.rn.bf16.f32` would go through the special function unit, at a quarter of this rate.
 ROUND = "{ .reg .b32 pair; cvt.rn.bf16x2.f32 pair, $1, 0f00000000; mov.b32 {_, $0}, pair; }"
 WIDEN = "mov.b32 $0, {0, $1};"
+_ARITHMETIC = re.compile(r"(add\.rn|sub\.rn|mul\.rn|min\.NaN|max\.NaN)\.bf16 \$0, \$1, \$2;")
 _ROUND_PAIR = "cvt.rn.bf16x2.f32 $0, $1, $2;"
 
 
-def pair_roundings(program: Program) -> Program:
-    return _Pairer(program).run() if any(_is(op, ROUND) for op in program.ops()) else program
+def pair_bfloat16s(program: Program) -> Program:
+    return _Pairer(program).run() if any(map(_has_pair, program.ops())) else program
 
 
-def _is(op: Op | None, text: str) -> bool:
-    return isinstance(op, Assembly) and op.text == text
+def _text(op: Op | None) -> str:
+    return op.text if isinstance(op, Assembly) and not op.from_user else ""
+
+
+def _has_pair(op: Op | None) -> bool:
+    """Whether it has a form that gives two results."""
+    return _text(op) == ROUND or bool(_ARITHMETIC.fullmatch(_text(op)))
 
 
 class _Pairer(Rewriter):
     def operation(self, op: Op) -> None:
-        upper: Value | None = None
-        lower: Value | None = None
-        if _is(op, WIDEN):
-            upper, lower = self._unrounded(op.args[0]), Literal(FLOAT32, 0.0)
-            if upper is not None and self._is_exact(upper):
-                return self.replace(op.results, [upper])
-        elif isinstance(op, Or) and op.result.type is UINT32:
-            shift = self.definitions.get(op.args[1])
-            if isinstance(shift, Shl) and shift.args[1].bounds == (16, 16):
-                upper, lower = self._in_word(shift.args[0]), self._in_word(op.args[0])
-        if upper is not None and lower is not None:
-            constraints = "=f,f,f" if op.result.type is FLOAT32 else "=r,f,f"
-            op = Assembly((upper, lower), op.results, op.origin, True, _ROUND_PAIR, constraints)
-        self.definitions.update(dict.fromkeys(op.results, op))
-        return self.append(op)
+        if (better := self._widened(op) or self._packed(op)) is not None:
+            self.replace(op.results, [better])
+        else:
+            self.definitions.update(dict.fromkeys(op.results, op))
+            self.append(op)
 
-    def _is_exact(self, value: Value) -> bool:
-        """Whether a float32 is a negated bfloat16, which needs no rounding."""
-        op = self.definitions.get(value)
-        return isinstance(op, Neg) and _is(self.definitions.get(op.args[0]), WIDEN)
+    def _widened(self, op: Op) -> Value | None:
+        """With a zero for the lower half, a rounded number is a float32 again at once."""
+        rounding = self.definitions.get(op.args[0]) if _text(op) == WIDEN else None
+        if rounding is None or _text(rounding) != ROUND:
+            return None
+        source = self.definitions.get(rounding.args[0])
+        if isinstance(source, Neg) and _text(self.definitions.get(source.args[0])) == WIDEN:
+            return source.result  # A negated bfloat16 needs no rounding.
+        return self._assembly(FLOAT32, _ROUND_PAIR, "=f,f,f", rounding.args[0], Literal(FLOAT32, 0.0))
 
-    def _unrounded(self, value: Value) -> Value | None:
-        """The float32 that a bfloat16 was rounded from."""
-        op = self.definitions.get(value)
-        return op.args[0] if op is not None and _is(op, ROUND) else None
+    def _packed(self, op: Op) -> Value | None:
+        """For `lower | upper << 16`."""
+        shift = self.definitions.get(op.args[1]) if isinstance(op, Or) and op.result.type is UINT32 else None
+        if not isinstance(shift, Shl) or shift.args[1].bounds != (16, 16):
+            return None
+        lower, upper = self._half(op.args[0]), self._half(shift.args[0])
+        return lower and upper and self._pair(lower, upper, {})
 
-    def _in_word(self, value: Value) -> Value | None:
-        """The same, for a word that holds just a bfloat16's bits."""
-        extension = self.definitions.get(value)
+    def _half(self, word: Value) -> Value | None:
+        """The computed bfloat16 whose bits are all that a word holds."""
+        extension = self.definitions.get(word)
         if not isinstance(extension, Convert) or extension.args[0].type.kind != "u":
             return None
         bits = self.definitions.get(extension.args[0])
-        return self._unrounded(bits.args[0]) if isinstance(bits, Bitcast) else None
+        is_computed = isinstance(bits, Bitcast) and _has_pair(self.definitions.get(bits.args[0]))
+        return bits.args[0] if bits is not None and is_computed else None
+
+    def _pair(self, lower: Value, upper: Value, known: dict[tuple[Value, Value], Value]) -> Value:
+        if (lower, upper) not in known:
+            a, b = self.definitions.get(lower), self.definitions.get(upper)
+            if a is None or b is None or not _has_pair(a) or _text(a) != _text(b):
+                word = self._assembly(UINT32, "mov.b32 $0, {$1, $2};", "=r,h,h", lower, upper)
+            elif _text(a) == ROUND:
+                word = self._assembly(UINT32, _ROUND_PAIR, "=r,f,f", b.args[0], a.args[0])
+            else:
+                operands = [self._pair(x, y, known) for x, y in zip(a.args, b.args, strict=True)]
+                word = self._assembly(UINT32, _text(a).replace("bf16", "bf16x2"), "=r,r,r", *operands)
+            known[lower, upper] = word
+        return known[lower, upper]
+
+    def _assembly(self, type_: Scalar, text: str, constraints: str, *operands: Value) -> Value:
+        return self.emit(Assembly, operands, [fresh(type_)], True, text, constraints).result

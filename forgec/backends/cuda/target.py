@@ -96,7 +96,7 @@ class CudaTarget(LlvmTarget):
 
     def passes(self, options: Options, overlapping: bool) -> dict[str, Pass]:
         return {
-            "pairing": pairing.pair_roundings,
+            "pairing": pairing.pair_bfloat16s,
             "unrolling": unrolling.mark_unrolled,
             "waits": waits.sink_waits,
             "draining": draining.drain_before_failure,
