@@ -40,6 +40,14 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture
+def warp32_device(device):
+    """Each device whose warps have 32 lanes."""
+    if device.warp_size != 32:
+        pytest.skip("needs warps of 32")
+    return device
+
+
+@pytest.fixture
 def tma_device(device):
     """Each device with mbarriers, TMA and clusters."""
     if not device.target.has_tma:

@@ -28,9 +28,7 @@ def check(sgemm):
     np.testing.assert_array_equal(C.numpy(), A @ B)
 
 
-def test_each_rung_is_right_and_has_no_race(device, rung):
-    if device.warp_size != 32:
-        pytest.skip("needs warps of 32")
+def test_each_rung_is_right_and_has_no_race(warp32_device, rung):
     with fc.checked():
         check(rung.sgemm)
 

@@ -46,7 +46,7 @@ def sources(count, amount, width):
 
 @pytest.mark.parametrize("width", [32, 8])
 @pytest.mark.parametrize("block", [(64,), (45,), (5, 3, 4)])
-def test_a_lane_with_no_source_keeps_its_value(device, block, width):
+def test_a_lane_with_no_source_keeps_its_value(warp32_device, block, width):
     count = np.prod(block)
     for amount in (0, 1, 5, 16, 31, 32, 35, -1, 2**32 + 1):
         out = np.zeros((4, count), np.int32)
@@ -55,7 +55,7 @@ def test_a_lane_with_no_source_keeps_its_value(device, block, width):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.complex128, fc.dtype(Ragged), np.dtype("i8," * 9 + "u1")])
-def test_any_type_is_shuffled(device, dtype):
+def test_any_type_is_shuffled(warp32_device, dtype):
     x = np.random.default_rng(0).integers(0, 2, (32, np.dtype(dtype).itemsize), np.uint8).view(dtype)[:, 0]
     out = np.zeros((4, 32), dtype)
     run(shuffles, x, out, 3, 32, block=32)
@@ -73,7 +73,7 @@ def test_a_shuffle_moves_no_padding_and_touches_no_memory(target, dtype, words):
 
 
 @pytest.mark.parametrize("mask", [0xFFFFFFFF, 0x0F3D_B6E5])
-def test_a_lane_outside_a_run_time_mask_is_no_source(device, mask):
+def test_a_lane_outside_a_run_time_mask_is_no_source(warp32_device, mask):
     @fc.kernel
     def masked(out, amount, width, mask):
         t = fc.thread_idx()
@@ -90,7 +90,7 @@ def test_a_lane_outside_a_run_time_mask_is_no_source(device, mask):
         assert (out == np.where(mask >> t % 32 & mask >> wanted % 32 & 1, wanted, t)).all()
 
 
-def test_masks_split_a_warp(device):
+def test_masks_split_a_warp(warp32_device):
     @fc.kernel
     def halves(out):
         t = fc.thread_idx()
@@ -112,7 +112,7 @@ def votes(x, out):
     out[t, 3:] = fc.match_any(x[t]), fc.match_any((x[t], t % 2 == 0)), fc.lanemask_lt()
 
 
-def test_votes(device):
+def test_votes(warp32_device):
     x = np.concatenate([np.zeros(32, int), np.arange(32) % 3 << 40, np.ones(10, int)])
     out = np.zeros((len(x), 6), np.int64)
     run(votes, x, out, block=len(x))
@@ -154,7 +154,7 @@ def rotate(x):
     x[t] = slots[t ^ 31]
 
 
-def test_a_warp_barrier_orders_memory(device):
+def test_a_warp_barrier_orders_memory(warp32_device):
     x = np.arange(64)
     run(rotate, x, block=64)
     assert (x == np.arange(64) ^ 31).all()

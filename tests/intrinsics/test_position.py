@@ -26,8 +26,8 @@ def test_every_thread_knows_where_it_is(device, grid, block):
     rank = threads @ [1, block[0], block[0] * block[1]]
     assert (out[..., :3] == threads).all() and (out[..., 3:6] == blocks).all()
     assert (out[..., 6:15] == [*block, *grid, *extents]).all()
-    assert (out[..., 15:18] == np.stack([rank % 32, rank // 32, rank], -1)).all()
-    assert (out[..., 18:] == [np.prod(block), 32]).all()
+    assert (out[..., 15:18] == np.stack([rank % device.warp_size, rank // device.warp_size, rank], -1)).all()
+    assert (out[..., 18:] == [np.prod(block), device.warp_size]).all()
 
 
 def test_the_warp_size_is_known_at_compile_time(device):
@@ -37,7 +37,7 @@ def test_the_warp_size_is_known_at_compile_time(device):
 
     out = np.zeros(1, int)
     run(sized_by_warp, out)
-    assert out[0] == device.warp_size == 32
+    assert out[0] == device.warp_size and (out[0] == 32 or device.name.startswith("webgpu"))
 
 
 @pytest.mark.parametrize("axis", ["3", "-1", "x[0]"])

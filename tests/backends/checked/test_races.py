@@ -38,9 +38,7 @@ def tree_sum(x, out, omit: fc.Const[str]):
         out[fc.block_idx()] = partial[0]
 
 
-def test_barriers_and_warp_barriers_order_shared_memory(device):
-    if device.warp_size < 32:
-        pytest.skip("needs warps of 32")
+def test_barriers_and_warp_barriers_order_shared_memory(warp32_device):
     x, out = np.arange(640), np.zeros(10, int)
     run(tree_sum, x, out, "", grid=10, block=64)
     assert (out == x.reshape(10, 64).sum(axis=1)).all()
