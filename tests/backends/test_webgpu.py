@@ -97,6 +97,14 @@ def test_float64_arithmetic_rounds_as_ieee_says(device):
             assert_identical(got, expected, ~(flushed & device.target.features.float64))
 
 
+def test_float32_quotients_and_roots_are_the_nearest():
+    x, y = hard_pairs(np.float32, 50000)
+    for function, columns in ((operator.truediv, [x, y]), (np.sqrt, [x])):
+        expected = function(*columns)
+        flushed = np.any([is_subnormal(each) for each in (*columns, expected)], axis=0)
+        assert_identical(results([function], columns, [np.float32])[0], expected, ~flushed)
+
+
 @pytest.mark.parametrize("cls", [np.int64, np.uint64, np.int8, np.float32])
 def test_conversions_to_float64(cls):
     x = np.random.default_rng(0).integers(0, 256, 8000, np.uint8).view(cls)

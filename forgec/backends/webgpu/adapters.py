@@ -77,6 +77,7 @@ def target_for(gpu: Any) -> WgslTarget:
         subgroup_barriers=vendor != _MESA,
         component_stores=is_vulkan,
         division64=is_vulkan,
+        rounds_quotients=is_vulkan and vendor == _MESA,
         runs_any_block=is_vulkan,
     )
     threads = min(

@@ -1,7 +1,7 @@
 """Gathers launches and copies into batches, since one submission costs as much as many launches.
 
-After a wait the first command is submitted at once, and each batch may then be twice as long as the one
-before. So an idle device starts early, and a busy one is fed cheaply. A thread submits what is left over.
+After a wait the first command is submitted at once, and each batch may then be half as long again as the
+last. So an idle device starts early, and a busy one is fed cheaply. A thread submits what is left over.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class Commands:
         self._is_idle, steps = False, self._batch.steps
         steps.append(step)
         if len(steps) >= self._longest:
-            self._longest = min(2 * self._longest, _LONGEST_BATCH)
+            self._longest = min(self._longest * 3 // 2 + 1, _LONGEST_BATCH)
             self._submit()
         elif not self._has_steps.is_set():
             self._has_steps.set()

@@ -21,6 +21,7 @@ class Features(NamedTuple):
     subgroup_barriers: bool = True
     component_stores: bool = False  # whether storing one word of a vector leaves the other three alone
     division64: bool = False  # naga writes it in a way that Metal's compiler rejects
+    rounds_quotients: bool = False  # and roots, of float32s, as IEEE says
     runs_any_block: bool = False  # Metal silently skips a launch whose blocks need too many registers
 
 

@@ -2,14 +2,15 @@
 
 A driver may assume that there is no NaN or infinity, and may take a subnormal for zero. So comparisons and
 signs work on the bits, and conversions to integers saturate by comparing. A driver may also reorder sums,
-unless their terms are hidden from it. Where the device has no float64, its operations become calls of the
-functions in `float64.wgsl`.
+unless their terms are hidden from it. Quotients and roots of float32s are corrected. Where the device has no
+float64, its operations become calls of the functions in `float64.wgsl`.
 """
 
 from __future__ import annotations
 
 import math
 
+from forgec.codegen.wgsl.features import Features
 from forgec.ir.nodes import Program
 from forgec.ir.operations import Add, Arithmetic, Call, Comparison, Convert, Div, Fma, Ne, Neg, Op, Sub
 from forgec.ir.rewriter import Rewriter
@@ -17,8 +18,8 @@ from forgec.ir.values import Literal, Value, fresh
 from forgec.types.scalars import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar
 
 
-def lower_floats(program: Program, has_float64: bool, is_fast: bool) -> Program:
-    return _Floats(program, has_float64, is_fast).run()
+def lower_floats(program: Program, features: Features, is_fast: bool) -> Program:
+    return _Floats(program, features, is_fast).run()
 
 
 def _is_float(value: Value) -> bool:
@@ -26,9 +27,10 @@ def _is_float(value: Value) -> bool:
 
 
 class _Floats(Rewriter):
-    def __init__(self, program: Program, has_float64: bool, is_fast: bool) -> None:
+    def __init__(self, program: Program, features: Features, is_fast: bool) -> None:
         super().__init__(program)
-        self._has_float64, self._is_fast = has_float64, is_fast
+        self._has_float64, self._is_fast = features.float64, is_fast
+        self._corrects = not (is_fast or features.rounds_quotients)
         self._sums: set[Value] = set()
 
     def operation(self, op: Op) -> None:
@@ -38,7 +40,7 @@ class _Floats(Rewriter):
         elif isinstance(op, Convert):
             new = self._convert(op.args[0], op.result.type)
         elif isinstance(op, Arithmetic | Call) and op.results and _is_float(op.result):
-            if isinstance(op, Neg) or self._is_emulated(op.result.type):
+            if isinstance(op, Neg) or self._is_emulated(op.result.type) or self._is_corrected(op):
                 new = self._calculate(op)
             elif isinstance(op, Arithmetic) and not self._is_fast:
                 op = self._kept_as_written(op)
@@ -46,6 +48,10 @@ class _Floats(Rewriter):
 
     def _is_emulated(self, type_: Scalar) -> bool:
         return type_.strong is FLOAT64 and not self._has_float64
+
+    def _is_corrected(self, op: Arithmetic | Call) -> bool:
+        is_rough = op.symbol == "sqrt" if isinstance(op, Call) else isinstance(op, Div)
+        return self._corrects and is_rough and op.result.type.strong is FLOAT32
 
     def _call(self, symbol: str, returns: Scalar, *args: Value) -> Value:
         return self.emit(Call, args, [fresh(returns)], True, symbol).result

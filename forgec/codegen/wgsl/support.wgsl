@@ -51,6 +51,37 @@ fn f32_opaque(x: f32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ arguments.zero);
 }
 
+// A GPU's quotient may be a few places off, so that 6 / 3 is not 2. An exact remainder in integers corrects it.
+fn f32_div(x: f32, y: f32) -> f32 {
+    let a = bitcast<u32>(x);
+    let b = bitcast<u32>(y);
+    let x_field = (a >> 23u) & 0xffu;
+    let y_field = (b >> 23u) & 0xffu;
+    let above = (a & 0x7fffffu) | 0x800000u;
+    let below = (b & 0x7fffffu) | 0x800000u;
+    let shift = select(23u, 24u, above < below);
+    var digits = u32(f32(above) / f32(below) * f32(1u << shift));
+    digits += u32(i32(floor(f32(i32((above << shift) - digits * below)) / f32(below))));
+    digits += u32(2 * i32((above << shift) - digits * below) > i32(below));
+    let field = i32(x_field) - i32(y_field) + 150 - i32(shift);
+    let magnitude = min((u32(min(field, 255) - 1) << 23u) + digits, 0x7f800000u);
+    // A huge divisor's reciprocal is subnormal, and could turn an infinity into NaN.
+    let tamed = select(b, (b & 0x80000000u) | 0x3f800000u, (x_field == 255u) & (y_field != 255u));
+    let are_normal = (x_field - 1u < 254u) & (y_field - 1u < 254u) & (field > 0);
+    return select(x / bitcast<f32>(tamed), bitcast<f32>(((a ^ b) & 0x80000000u) | magnitude), are_normal);
+}
+
+// The same for the root of a positive, finite number.
+fn f32_sqrt(x: f32) -> f32 {
+    let field = bitcast<u32>(x) >> 23u;
+    let square = (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
+    let shift = 24u - (field & 1u);
+    var digits = u32(sqrt(f32(square) * f32(1u << shift)));
+    digits += u32(i32(floor(f32(i32((square << shift) - digits * digits)) / f32(2u * digits))));
+    digits += u32(i32((square << shift) - digits * digits) > i32(digits));
+    return select(bitcast<f32>((((field + 125u) >> 1u) << 23u) + digits), sqrt(x), field == 0u);
+}
+
 fn f32_neg(x: f32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u);
 }

@@ -53,9 +53,7 @@ class WgslTarget(Target):
             "warps": widen_warps,
             "pointers": bind_pointers,
             "barriers": unify_barriers,
-            "floats": functools.partial(
-                lower_floats, has_float64=features.float64, is_fast=options.math == "fast"
-            ),
+            "floats": functools.partial(lower_floats, features=features, is_fast=options.math == "fast"),
             "memory": functools.partial(lower_accesses, features=features, overlapping=overlapping),
             "fences": functools.partial(drop_fences, overlapping=overlapping),
             "words": functools.partial(hold_in_words, has_float64=features.float64),
