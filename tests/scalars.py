@@ -1,12 +1,15 @@
 """Running a function of scalars in a kernel and in plain Python, and comparing the two."""
 
+import contextlib
 import itertools
 import warnings
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
 import forgec as fc
+from forgec.frontend.semantics import contraction
 
 bfloat16 = ml_dtypes.bfloat16
 INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
@@ -63,9 +66,13 @@ def _has_subnormal(value):
 def evaluate(function, *columns, math="default", checks=True):
     """`map(function, *columns)` in a kernel that reads the operands from arrays. Results keep their types."""
     function, classes, inputs, out = _arguments(function, columns)
-    out, math = fc.to_device(out), "default" if math == "strict" and not is_ieee() else math
-    kernel = fc.kernel(math=math, checks=checks)(_each)
-    kernel.forall(len(out))(function, classes, tuple(map(fc.to_device, inputs)), out)
+    out, stands_in = fc.to_device(out), math == "strict" and not is_ieee()
+    kernel = fc.kernel(math="default" if stands_in else math, checks=checks)(_each)
+    # The nearest that WebGPU has to strict mathematics is the default, with nothing fused.
+    with (
+        mock.patch.object(contraction, "fuse", lambda *args: None) if stands_in else contextlib.nullcontext()
+    ):
+        kernel.forall(len(out))(function, classes, tuple(map(fc.to_device, inputs)), out)
     type_ = _result_types[-1]
     rows = out.numpy()[:, : type_.size].copy().view(fc.dtype(type_))
     return [_unpack(row[0], type_)[0] for row in rows]

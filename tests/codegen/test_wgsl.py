@@ -1,6 +1,7 @@
 """Compiling to WGSL, which needs no device. `tests/backends/test_webgpu.py` runs the shaders."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -93,6 +94,15 @@ def test_what_is_never_used_is_not_refused():
         x[0], _ = 1, math.exp(np.float64(x[0]))
 
     assert "f64" not in shader(unused, X)
+
+
+def test_the_driver_cannot_fuse_what_the_language_has_not():
+    @fc.kernel(checks=False)
+    def residual(x):
+        square = x[0] * x[0]
+        x[1] = square - x[1]
+
+    assert re.search(r"f32_opaque\(.* \* .*\) - ", residual.compile(X, target="wgsl").asm)
 
 
 def test_strict_mathematics_and_too_many_arrays_are_refused():

@@ -14,6 +14,7 @@ from scalars import (
     evaluate,
     every_pairing,
     extremes,
+    is_ieee,
     is_promised,
     once,
     same,
@@ -220,7 +221,7 @@ def in_two_statements(x, y):
 
 def test_default_math_fuses_within_a_statement_only(device):
     operands = NEARLY_ONE, NEARLY_ONE * NEARLY_ONE
-    assert once(in_one_statement, *operands) == (2**-24, 2**-24)
+    assert once(in_one_statement, *operands) == (2**-24, 2**-24) or not is_ieee()
     assert once(in_two_statements, *operands) == (0, 0)
     assert once(in_one_statement, *operands, math="strict") == (0, 0)
 

@@ -12,7 +12,7 @@ import math
 
 from forgec.codegen.wgsl.features import Features
 from forgec.ir.nodes import Program
-from forgec.ir.operations import Add, Arithmetic, Call, Comparison, Convert, Div, Fma, Ne, Neg, Op, Sub
+from forgec.ir.operations import Add, Arithmetic, Call, Comparison, Convert, Div, Fma, Mul, Ne, Neg, Op, Sub
 from forgec.ir.rewriter import Rewriter
 from forgec.ir.values import Literal, Value, fresh
 from forgec.types.scalars import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar
@@ -32,6 +32,7 @@ class _Floats(Rewriter):
         self._has_float64, self._is_fast = features.float64, is_fast
         self._corrects = not (is_fast or features.rounds_quotients)
         self._sums: set[Value] = set()
+        self._products: set[Value] = set()
 
     def operation(self, op: Op) -> None:
         new = None
@@ -73,21 +74,27 @@ class _Floats(Rewriter):
         if isinstance(op, Fma):
             return self._call("f64_add", type_, self._call("f64_mul", type_, *op.args[:2]), op.args[2])
         name = op.symbol if isinstance(op, Call) else op.name
-        return self._call(f"f{type_.bits}_{name}", type_, *op.args)
+        args = (self._opaque(x) if isinstance(op, Neg) and x in self._products else x for x in op.args)
+        return self._call(f"f{type_.bits}_{name}", type_, *args)
 
     def _kept_as_written(self, op: Arithmetic) -> Op:
-        """Hides the operands from which a driver would conclude that `(x + y) - y` is x, or `x * 0` is 0."""
+        """Hides the operands from which a driver would conclude that `(x + y) - y` is x, or `x * 0` is 0.
+
+        Products too, which it would regroup, or fuse with a sum where the language has not.
+        """
         is_sum = isinstance(op, Add | Sub)
 
         def guarded(x: Value) -> Value:
             if isinstance(x, Literal):
                 is_risky = x.number == 0 or not math.isfinite(x.number) or isinstance(op, Div)
             else:
-                is_risky = is_sum and x in self._sums
+                is_risky = (is_sum and x in self._sums) or x in self._products
             return self._opaque(x) if is_risky else x
 
         if is_sum or isinstance(op, Fma):
             self._sums.add(op.result)
+        elif isinstance(op, Mul):
+            self._products.add(op.result)
         return op.copy([guarded(arg) for arg in op.args], op.results)
 
     def _convert(self, x: Value, target: Scalar) -> Value | None:
