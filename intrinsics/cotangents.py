@@ -58,6 +58,23 @@ def _accumulate_in_warp(pointers: Any, values: Any, keys: Any, site: int) -> Non
             _accumulate(pointers[at], values[at])
 
 
+@override(rules.accumulate_in_row)
+def _accumulate_in_row(pointers: Any, values: Any, shifts: Any, address: int, step: int, site: int) -> None:
+    if _lanes_agree((address - lane_idx() * step,), site):
+        total = values[0]
+        for pointer, value, shift in unroll(zip(pointers[1:], values[1:], shifts[1:], strict=True)):
+            mode, limit = ("up", 0) if shift > 0 else ("down", warp_size() - 1)
+            received = warp.shuffle_from(value, mode, abs(shift), limit, _everyone())
+            if 0 <= lane_idx() - shift < warp_size():
+                total += received
+            if not 0 <= lane_idx() + shift < warp_size():
+                _accumulate(pointer, value)
+        _accumulate(pointers[0], total)
+    else:
+        for pointer, value in unroll(zip(pointers, values, strict=True)):
+            _accumulate(pointer, value)
+
+
 @override(rules.accumulate_in_block)
 def _accumulate_in_block(pointer: Pointer, value: Number, cell: Pointer, site: int) -> None:
     if _combines():
@@ -73,6 +90,10 @@ def _accumulate_in_block(pointer: Pointer, value: Number, cell: Pointer, site: i
         _accumulate(pointer, value)
 
 
+def _everyone() -> Mask:
+    return warp.mask_type()(2 ** warp_size() - 1)
+
+
 def _combines() -> bool:
     """On the CPU, threads that take turns cost more than atomics do. Checked mode acts as a GPU."""
     return target("family") in ("cuda", "amdgpu") or option("checked")
@@ -82,7 +103,7 @@ def _combines() -> bool:
 def _lanes_agree(keys: Any, site: int) -> bool:
     if not _combines():
         return False
-    everyone = warp.mask_type()(2 ** warp_size() - 1)
+    everyone = _everyone()
     if warp.converged_lanes(site, everyone) != everyone:
         return False
     return not keys or warp.warp_all(keys == warp.shuffle_from(keys, "idx", 0, warp_size() - 1, everyone))
@@ -106,9 +127,7 @@ def _totals(values: Any, distance: int) -> Number:
     half, is_upper = max(len(values) // 2, 1), lane_idx() & distance != 0
     lower, upper = values[:half], values[-half:]
     kept, sent = (upper, lower) if is_upper else (lower, upper)
-    received = warp.shuffle_from(
-        sent, "bfly", distance, warp_size() - 1, warp.mask_type()(2 ** warp_size() - 1)
-    )
+    received = warp.shuffle_from(sent, "bfly", distance, warp_size() - 1, _everyone())
     return _totals(tuple(x + y for x, y in zip(kept, received, strict=True)), distance // 2)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 
 import ml_dtypes
 import numpy as np
@@ -139,7 +140,15 @@ def tiled_pairs(x, out):
     out[t] = total
 
 
+@fc.kernel
+def wide_stencil(u, out):
+    i, j = fc.global_idx(1), fc.global_idx(0) + 2
+    if j < u.shape[1] - 9:
+        out[i, j] = u[i, j - 2] * u[i, j] + u[i, j + 1] * u[i, j + 9] + u[i + 1, j] * u[i + 1, j - 1]
+
+
 CASES = {
+    "wide stencil": lambda: Launch(wide_stencil, (3, 1), (32, 2), normal(3, 90), normal(2, 90)),
     "tiled pairs": lambda: Launch(tiled_pairs, 1, 32, normal(64), normal(32)),
     "stencil": lambda: Launch(stencil, (1, 2), (8, 4), normal(7, 6), normal(7, 6) + 1, 0.3),
     "all pairs": lambda: Launch(all_pairs, 1, 64, normal(40, 3), normal(1), 0.5),
@@ -375,7 +384,7 @@ def test_what_can_be_recomputed_is_not_stored(device, monkeypatch):
     assert depths == [3 * 2]  # the two elements that a thread overwrites in each of three steps
 
 
-@pytest.mark.parametrize("case", ["all pairs", "in place", "shuffles"])
+@pytest.mark.parametrize("case", ["all pairs", "in place", "shuffles", "wide stencil"])
 def test_ptxas_accepts_reverse_kernels(case):
     assert (
         reverse_compiled(CASES[case](), "sm_90").resources.local_bytes <= 48
@@ -385,6 +394,13 @@ def test_ptxas_accepts_reverse_kernels(case):
 def test_a_warp_sums_a_batch_of_iterations_at_once():
     # In a batch, a shuffle for each of the 32 terms but one, of two words. A single iteration takes six.
     assert reverse_compiled(CASES["all pairs"](), "sm_90").ptx.count("shfl.sync.bfly") >= 2 * (31 + 6)
+
+
+def test_a_stencil_s_lanes_hand_each_other_their_terms():
+    # Two words each, for the two near neighbours in one row and the one in the other.
+    assert (
+        len(re.findall(r"shfl.sync.(up|down)", reverse_compiled(CASES["wide stencil"](), "sm_90").ptx)) == 6
+    )
 
 
 @fc.kernel

@@ -5,9 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from forgec.ir import bounds
-from forgec.ir.operations import Arithmetic, Convert, Effect, Element, Offset, Op, PointerToInt
+from forgec.ir.operations import (
+    Add,
+    Arithmetic,
+    Bounded,
+    Convert,
+    Effect,
+    Element,
+    Offset,
+    Op,
+    PointerToInt,
+    Sub,
+)
 from forgec.ir.values import Literal, Value
 from forgec.passes.differentiation import scopes
 from forgec.passes.differentiation.activity import is_pointer
@@ -39,6 +51,12 @@ def slice_of(pure: Sequence[Op], values: list[Value]) -> Scope:
     return scopes.pruned(Scope(list(pure), values), lambda op: False)
 
 
+class Position(NamedTuple):
+    row: Hashable  # equal for elements that are a constant number of steps apart
+    shift: int
+    step: Value  # in bytes, and the same in all threads
+
+
 class Addresses:
     """`parameters` are the values that are certain to be the same in all threads."""
 
@@ -46,6 +64,7 @@ class Addresses:
         self._w, self._parameters = w, parameters
         self._sites = itertools.count(2**30)  # beyond those of the kernel's own calls of `active_mask`
         self._numbers: dict[Hashable, Value] = {}
+        self._sources: dict[Value, Op] = {}
         self._leaders: dict[Value, Value] = {}  # the first value that is computed in the same way as each
 
     def new_site(self) -> Value:
@@ -53,14 +72,39 @@ class Addresses:
 
     def number(self, op: Op) -> None:
         """Value numbering, for a pure operation."""
-        operands = [
-            (arg.type, arg.number) if isinstance(arg, Literal) else self._leaders.get(arg, arg)
-            for arg in op.args
-        ]
         if isinstance(op, Arithmetic | Convert | Element | Offset):
-            self._leaders[op.result] = self._numbers.setdefault(
-                (op.name, op.result.type, *operands), op.result
-            )
+            key = op.name, op.result.type, *map(self._name, op.args)
+            self._leaders[op.result], self._sources[op.result] = self._numbers.setdefault(key, op.result), op
+
+    def _name(self, value: Value) -> Hashable:
+        return (value.type, value.number) if isinstance(value, Literal) else self._leaders.get(value, value)
+
+    def in_row(self, pointer: Value) -> Position | None:
+        """Where an element lies along the last axis whose index is no constant."""
+        op = self._sources.get(pointer)
+        if not isinstance(op, Element):
+            return None
+        indices = list(map(self._shifted, op.indices))
+        axis = max(
+            (at for at, index in enumerate(op.indices) if not isinstance(index, Literal)), default=None
+        )
+        if axis is None or not (
+            isinstance(op.strides[axis], Literal) or op.strides[axis] in self._parameters
+        ):
+            return None
+        (root, shift), others = indices[axis], (*indices[:axis], *indices[axis + 1 :])
+        row = axis, root, others, *map(self._name, (op.args[0], *op.strides))
+        return Position(row, shift, op.strides[axis])
+
+    def _shifted(self, index: Value) -> tuple[Hashable, int]:
+        """An index as another one, plus a constant."""
+        op, shift = self._sources.get(index), 0
+        if isinstance(op, Add | Sub) and isinstance(op.args[1], Literal):
+            shift = int(op.args[1].number) * (1 if isinstance(op, Add) else -1)
+        elif not (isinstance(op, Bounded) and op.args[0].type is INT):
+            return self._name(index), 0
+        root, more = self._shifted(op.args[0])
+        return root, shift + more
 
     def identity(self, op: Accumulate) -> Hashable:
         """It is equal for additions to one float."""

@@ -174,6 +174,11 @@ def accumulate_in_warp(pointers: Any, values: Any, keys: Any, site: int) -> None
 
 
 @abstract
+def accumulate_in_row(pointers: Any, values: Any, shifts: Any, address: int, step: int, site: int) -> None:
+    """Does so for several, `shifts` steps from the first, at `address`. The next lane's may be a step on."""
+
+
+@abstract
 def lanes_agree(keys: Any, site: int) -> Any:
     """Whether the whole warp is here with the same keys, on a target where its lanes sum among themselves."""
 

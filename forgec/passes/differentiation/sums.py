@@ -1,7 +1,8 @@
 """Turns a reverse sweep's additions to memory into as few atomics as it can.
 
 Those to one address in a row are summed at once. Where a warp's lanes are likely to have one address, they
-test that and sum among themselves. `loops` has already taken out of loops what it could.
+test that and sum among themselves. In a stencil, each hands its terms to the lanes beside it.
+`loops` has already taken out of loops what it could.
 """
 
 from __future__ import annotations
@@ -13,12 +14,13 @@ from forgec.ir.operations import Effect, Load, Op
 from forgec.ir.values import AddressSpace, Buffer, Value
 from forgec.passes.differentiation import rules, scopes
 from forgec.passes.differentiation.activity import is_float
-from forgec.passes.differentiation.additions import Accumulate, Addresses, is_pure
+from forgec.passes.differentiation.additions import Accumulate, Addresses, Position, is_pure
 from forgec.passes.differentiation.scopes import Scope, Statement
 from forgec.passes.differentiation.writer import Writer
 from forgec.types.scalars import Scalar
 
 _MOST_TOGETHER = 8  # of the sums that a warp makes at once
+_FARTHEST = 4  # that a term is handed along a warp
 
 
 class Sums:
@@ -74,15 +76,36 @@ class Sums:
             by_address[key] = op
         run.clear()
         by_type: dict[Scalar, list[Accumulate]] = defaultdict(list)
+        rows: dict[Hashable, list[tuple[Position, Accumulate]]] = defaultdict(list)
         for op in by_address.values():
             w.current = op.origin
             if op.likely_shared:
                 by_type[op.args[1].type].append(op)
+            elif position := self._addresses.in_row(op.args[0]):
+                rows[position.row, op.args[1].type].append((position, op))
             else:
                 w.call(rules.accumulate, None, *op.args)
+        for row in rows.values():
+            self._write_in_row(sorted(row, key=lambda each: each[0].shift))
         for ops in by_type.values():
             for start in range(0, len(ops), _MOST_TOGETHER):
                 self._write_in_warp(ops[start : start + _MOST_TOGETHER], pure)
+
+    def _write_in_row(self, row: list[tuple[Position, Accumulate]]) -> None:
+        """Neighbouring lanes tend to have neighbouring elements, so all terms go to the middle one's lane."""
+        w, (middle, own) = self._w, row[len(row) // 2]
+        w.current = own.origin
+        near = {0: own}
+        for position, op in row:
+            if abs(position.shift - middle.shift) <= _FARTHEST:
+                near.setdefault(position.shift - middle.shift, op)
+        if len(near) > 1:
+            pointers, values = ([op.args[at] for op in near.values()] for at in (0, 1))
+            address, site = self._addresses.as_word(own.args[0]), self._addresses.new_site()
+            w.call(rules.accumulate_in_row, None, pointers, values, tuple(near), address, middle.step, site)
+        for _, op in row:
+            if len(near) == 1 or op not in near.values():
+                w.call(rules.accumulate, None, *op.args)
 
     def _write_in_warp(self, ops: list[Accumulate], pure: list[Op]) -> None:
         self._w.current = ops[0].origin
