@@ -6,7 +6,7 @@ later read of a target takes the node that will be written there, as in a CPU's 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from forgec.array.core import Array
@@ -33,9 +33,16 @@ class Writes:
         return None if at is None else self.nodes[at]
 
     def clashes(self, values: Iterable[Any]) -> bool:
-        """Whether an array among the values overlaps a target, and is not just the same view."""
-        arrays = (each for each in values if isinstance(each, Array) and type(each) is not Pending)
-        return any(self._index(x) is None and any(map(x.overlaps, self.targets)) for x in arrays)
+        """Whether work on some values has to follow these writes.
+
+        That holds if one overlaps a target and is not just the same view. It also holds if one carries a
+        gradient, since torch would keep the targets for that, and find them changed.
+        """
+        arrays = [each for each in values if isinstance(each, Array)]
+        stored = [x for x in arrays if type(x) is not Pending]
+        if any(self._index(x) is None and any(map(x.overlaps, self.targets)) for x in stored):
+            return True
+        return carries_gradient(x.node if type(x) is Pending else graph.leaf(x) for x in arrays)
 
     def can_take(self, target: Array, node: Node) -> bool:
         """If not, these may be made first: the other write needs none of the old values."""
@@ -96,7 +103,7 @@ class Writes:
         return next(places, None)
 
 
-def carries_gradient(roots: Sequence[Node]) -> bool:
+def carries_gradient(roots: Iterable[Node]) -> bool:
     """Whether torch would record their kernel."""
     if not pytorch.is_recording():
         return False

@@ -121,6 +121,21 @@ def test_more_updates_than_one_kernel_takes(device):
     assert_same(tuple(moved), tuple(plain))
 
 
+@pytest.mark.full
+def test_torchs_gradient_takes_the_written_values():
+    torch = pytest.importorskip("torch")
+
+    @stdlib.fuse
+    def loss(x, weight):
+        before = x + 1
+        x *= 3
+        return (before * x * weight).sum()
+
+    weight = torch.ones(2, requires_grad=True)
+    loss(torch.ones(2), weight).backward()
+    assert weight.grad.tolist() == [6, 6]
+
+
 NAMES = ("x", "y", "z", "t", "u")
 EXPRESSIONS = ("{p} + {q}", "{p} * 3", "{p}.T - {q}", "{p} - {q}.max(1, keepdims=True)", "{p} + {q}.min(0)")
 STATEMENTS = ("{p} += {e}", "{p} -= {q}", "{p}[...] = {e}", "{p} = {e}", "{p}[0] = {q}.max(1)")
