@@ -63,8 +63,10 @@ def _accumulate_in_row(pointers: Any, values: Any, shifts: Any, address: int, st
     if _lanes_agree((address - lane_idx() * step,), site):
         total = values[0]
         for pointer, value, shift in unroll(zip(pointers[1:], values[1:], shifts[1:], strict=True)):
-            mode, limit = ("up", 0) if shift > 0 else ("down", warp_size() - 1)
-            received = warp.shuffle_from(value, mode, abs(shift), limit, _everyone())
+            if shift > 0:
+                received = warp.shuffle_from(value, "up", shift, 0, _everyone())
+            else:
+                received = warp.shuffle_from(value, "down", -shift, warp_size() - 1, _everyone())
             if 0 <= lane_idx() - shift < warp_size():
                 total += received
             if not 0 <= lane_idx() + shift < warp_size():

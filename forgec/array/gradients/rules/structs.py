@@ -56,10 +56,10 @@ class _Step(NamedTuple):
     op: Any
     type: Any
     real: Any
-    count: Const[int]
+    floats: Const[int]
 
     def __call__(self, cotangent: Any, total: Any, element: Any) -> _Affine:
-        places = range(self.count)
+        places = range(self.floats)
         units = (with_floats(self.type, tuple(float(at == one) for at in places)) for one in places)
         columns = tuple(self._pulled(unit, total, element) for unit in units)
         return _Affine(columns, self._pulled(cotangent, total, element))
