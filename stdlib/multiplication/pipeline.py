@@ -104,8 +104,7 @@ def multiply_pipelined(task: Product, policy: Const[Pipeline], count: int, boxes
         mbarrier_init(full, thread_idx(), 1)
         mbarrier_init(empty, thread_idx(), policy.warps * policy.sharers)
     cluster_barrier() if policy.sharers > 1 else barrier()
-    if policy.early:
-        await_earlier_launches()
+    await_earlier_launches()
     # The shuffle shows ptxas that a warp takes one role.
     warp = int(shuffle(np.uint32(thread_idx() // 32), 0) % 32)
     work = _split_tile if policy.splits > 1 else _persist
@@ -181,19 +180,15 @@ def _fetch(
 
 def _consume(ring: Ring, epilogue: Epilogue, numbers: range, warp: int) -> None:
     task, policy, turn = epilogue.task, ring.policy, np.uint32(0)
-    steps, defers = _steps(task, policy), policy.delay > 0 and spare_registers(task.a)
+    steps, defers = _steps(task, policy), spare_registers(task.a)
     rest = epilogue.nothing(policy.columns, defers)
     for number in numbers:
         totals = (zero_of(sums_of(task.a)),) * (policy.columns // 2)
-        early = 0
         if rest is not None:
-            totals, early = ring.multiply(turn, totals, warp), 1
-            if policy.delay > 1:
-                early = min(policy.delay, steps)
-                for step in range(1, early):
-                    totals = ring.multiply(turn + np.uint32(step), totals, warp)
+            # One step gives TMA the time to empty the buffer, for the rest of the tile before.
+            totals = ring.multiply(turn, totals, warp)
             epilogue.store_rest(rest)
-        for step in range(early, steps):
+        for step in range(0 if rest is None else 1, steps):
             totals = ring.multiply(turn + np.uint32(step), totals, warp)
         turn += np.uint32(steps)
         rest = epilogue.store(totals, _corner(number, task, policy, WARP_ROWS * warp), defers)

@@ -19,7 +19,7 @@ WARP_ROWS = 16
 EPILOGUE_BYTES = 2 * WARP_ROWS * LINE_BYTES  # of shared memory, for each warp
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 8
-_BAND_ROWS = 2048
+_BAND_ROWS = 2048  # so that a wave of the largest tiles is about square
 # Bytes in a cycle: from the L2 cache to one multiprocessor, and from memory to them all.
 _CACHE_RATE, _MEMORY_RATE = 50, 1600
 _WAIT_CYCLES, _END_CYCLES, _SPLIT_CYCLES = 64, 400, 1500
@@ -42,10 +42,6 @@ class Pipeline(NamedTuple):
     stages: int = 0
     sharers: int = 1  # a cluster of blocks, one above another, that each fetch a part of B for them all
     splits: int = 1  # a cluster of blocks with the same tile, that each take a part of K
-    band_rows: int = _BAND_ROWS
-    delay: int = 1
-    early: bool = True
-    balanced: bool = True
 
     @property
     def warps(self) -> int:
@@ -63,7 +59,7 @@ class Pipeline(NamedTuple):
     @property
     def span(self) -> Span:
         rows = self.rows * self.sharers
-        return Span(rows, self.columns, self.band_rows // rows)
+        return Span(rows, self.columns, _BAND_ROWS // rows)
 
 
 def select_pipeline(plan: Plan, a: View, shape: Shape) -> Pipeline:
@@ -116,6 +112,4 @@ def bind_grid(policy: Pipeline, count: int, sm_count: int) -> int:
     """For `count` spans. Persistent clusters take equal shares, so that each wave is a compact patch."""
     if policy.splits > 1:
         return count * policy.cluster
-    if not policy.balanced:
-        return minimum(count, _resident(policy, sm_count)) * policy.cluster
     return ceil_divide(count, ceil_divide(count, _resident(policy, sm_count))) * policy.cluster
