@@ -82,12 +82,21 @@ class Replay(NamedTuple):
     steps: list[Callable[[Slots], None]]
     result: Builder
     writes: bool  # whether it writes to an argument
+    overlaps: list[
+        tuple[int, int, int]
+    ]  # the example's pairs of arguments that did, and the bytes between them
 
     def is_current(self) -> bool:
         return self.generation == registry.generation and self.guards.hold()
 
     def suits(self, arrays: Slots) -> bool:
-        """Work was deferred past writes to other arguments, so those have to be apart."""
+        """Work was deferred past writes to other arguments, so those have to be apart.
+
+        Where the example's overlapped, `x[...] = y` may have had nothing to do, so they must lie alike.
+        """
+        for first, second, distance in self.overlaps:
+            if _address(arrays[second]) - _address(arrays[first]) != distance:
+                return False
         return not self.writes or _are_apart(list(map(asarray, arrays)))
 
     def __call__(self, slots: Slots) -> Any:
@@ -134,10 +143,13 @@ class Recording(Trace):
             writer = Writer(arrays, self.is_pure)
             for call in self._calls or ():
                 writer.call(*call)
-            # Where arguments overlap, `x[...] = y` may have had nothing to do.
-            if self._calls and _are_apart(arrays):
+            pairs = itertools.combinations(enumerate(arrays), 2)
+            overlaps = [(i, j, b.pointer - a.pointer) for (i, a), (j, b) in pairs if a.overlaps(b)]
+            if self._calls and not (overlaps and writer.writes):
                 built = writer.result(result)
-                self.replay = Replay(self._guards, self._generation, writer.steps, built, writer.writes)
+                self.replay = Replay(
+                    self._guards, self._generation, writer.steps, built, writer.writes, overlaps
+                )
         except Unrepeatable:
             pass
         self._calls = None
@@ -150,6 +162,9 @@ class Writer:
     def __init__(self, arguments: list[Array], is_pure: Callable[[object], bool]) -> None:
         self.steps: list[Callable[[Slots], None]] = []
         self.writes = False
+        self._written: list[
+            int | None
+        ] = []  # the slots whose memory a call writes, though it did not make it
         self._is_pure = is_pure
         self._arrays = list(arguments)  # the example's, by slot
         self._arguments = len(arguments)
@@ -163,6 +178,7 @@ class Writer:
         positional, named = self._builder(args), self._builder(tuple(kwargs.values()))
         known = [array for array in _arrays(result) if self._base(array) is not None]
         self.writes |= any((self._base(array) or 0) < self._arguments for array in known)
+        self._written += map(self._base, known)
         if positional is None:
             raise Unrepeatable
 
@@ -236,10 +252,38 @@ class Writer:
         if array.writable != base.writable:
             raise Unrepeatable
         step = functools.partial(_add_view, slot, array.pointer - base.pointer, *_window_of(array))
-        is_whole = (array.pointer, array.dtype, array.size) == (base.pointer, base.dtype, base.size)
-        if is_whole and layout.is_contiguous(array) and layout.is_contiguous(base):
-            return functools.partial(_add_reshaped, slot, array.shape, step)
-        return step
+        if (of_tensor := tensor_view(array, base)) is None:
+            return step
+        written, is_reshaped = self._written, _is_reshaped(array, base)
+
+        def view(slots: Slots) -> None:
+            # A tensor stays one, which spares converting it, and lets its gradient be repeated. But a call
+            # that writes one of two tensors with the same memory could not join torch's graph.
+            if (is_reshaped or not written) and is_a(slots[slot], "torch", "Tensor"):
+                slots.append(of_tensor(slots[slot]))
+            else:
+                step(slots)
+
+        return view
+
+
+def tensor_view(array: Array, base: Array) -> Callable[[Any], Any] | None:
+    """What makes such a view of a tensor like `base`, if torch can. `as_strided` has a slow gradient."""
+    in_bytes = array.pointer - base.pointer, *array.strides
+    if array.dtype != base.dtype or array.dtype.names or any(n < 0 or n % base.itemsize for n in in_bytes):
+        return None
+    shape, (offset, *strides) = array.shape, (n // base.itemsize for n in in_bytes)
+    axes, wanted = (list(zip(x.shape, x.strides, strict=True)) for x in (base, array))
+    if not offset and sorted(wanted) == sorted(set(axes)) and len(wanted) == len(axes) > 1:
+        return operator.methodcaller("permute", tuple(map(axes.index, wanted)))
+    if _is_reshaped(array, base):
+        return operator.methodcaller("view", shape)
+    return lambda tensor: tensor.as_strided(shape, strides, tensor.storage_offset() + offset)
+
+
+def _is_reshaped(array: Array, base: Array) -> bool:
+    is_whole = (array.pointer, array.size) == (base.pointer, base.size)
+    return is_whole and layout.is_contiguous(array) and layout.is_contiguous(base)
 
 
 def _window_of(array: Array) -> tuple[Shape, Shape, np.dtype, bool]:
@@ -254,18 +298,14 @@ def _add_view(
         slots[-1]._is_scalar = True
 
 
-def _add_reshaped(base: int, shape: Shape, otherwise: Callable[[Slots], None], slots: Slots) -> None:
-    """A tensor stays one, which spares converting it, and lets its gradient be repeated."""
-    if is_a(slots[base], "torch", "Tensor"):
-        slots.append(slots[base].view(shape))
-    else:
-        otherwise(slots)
-
-
 def _convert(slot: int, slots: Slots) -> None:
     """A result is the same kind of array as the first argument."""
     if type(slots[slot]) is Array and type(slots[0]) is not Array:
         slots[slot] = like(slots[0], slots[slot])
+
+
+def _address(array: Any) -> int:
+    return array.data_ptr() if is_a(array, "torch", "Tensor") else asarray(array).pointer
 
 
 def _arrays(result: Any) -> tuple[Array, ...]:

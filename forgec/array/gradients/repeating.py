@@ -225,21 +225,11 @@ class _TensorWriter(replay.Writer):
     """Its slots all hold tensors, so that nothing is converted."""
 
     def view(self, slot: int, array: Array, base: Array) -> Callable[[list[Any]], None]:
-        in_bytes = array.pointer - base.pointer, *array.strides
-        if (
-            array.dtype != base.dtype
-            or array.dtype.names
-            or any(n < 0 or n % base.itemsize for n in in_bytes)
-        ):
+        if (of_tensor := replay.tensor_view(array, base)) is None:
             raise replay.Unrepeatable
-        shape, (offset, *strides) = array.shape, (n // base.itemsize for n in in_bytes)
-        if offset:
-            return lambda slots: slots.append(
-                slots[slot].as_strided(shape, strides, slots[slot].storage_offset() + offset)
-            )
-        if (shape, array.strides) == (base.shape, base.strides):
+        if (array.pointer, array.shape, array.strides) == (base.pointer, base.shape, base.strides):
             return lambda slots: slots.append(slots[slot])
-        return lambda slots: slots.append(slots[slot].as_strided(shape, strides))
+        return lambda slots: slots.append(of_tensor(slots[slot]))
 
 
 class _Node:

@@ -96,7 +96,7 @@ def test_arguments_that_overlap_only_at_first(device, kind):
         return new * 2
 
     x, y = kind(np.zeros(2)), kind(np.ones(2))
-    for new in (x[:], x[:], y):
+    for new in (x[:], x[:], x[:], y):
         keep(x, new)
     assert x.tolist() == [1, 1]
 

@@ -21,6 +21,11 @@ def both(a, b):
     return a + b, (a * b).sum(-1, keepdims=True)
 
 
+@stdlib.fuse
+def sliced(a, b):
+    return a[:, :2] * a[:, 2:] + b.T[1:3].T
+
+
 @fc.kernel
 def square(x):
     x[0, 0] *= x[0, 0]
@@ -36,6 +41,8 @@ def cases(torch):
             lambda a, b: stdlib.matmul(a[:, ::2], a[:, 1::2].T) + b[:, :3],
             lambda a, b: a[:, ::2] @ a[:, 1::2].T + b[:, :3],
         ),
+        "views inside": (sliced, lambda a, b: a[:, :2] * a[:, 2:] + b[:, 1:3]),
+        "halves": (lambda a, b: both(*(a * b).chunk(2, 1))[0], lambda a, b: sum((a * b).chunk(2, 1))),
         "one of two results": (lambda a, b: both(a, b)[1], lambda a, b: (a * b).sum(-1, keepdim=True)),
     }
 

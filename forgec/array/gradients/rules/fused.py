@@ -62,7 +62,7 @@ def _pull_rows(call: Call, cotangent: tuple[Array, ...]) -> dict[str, Any]:
     values, wants = (*call.sources, *cotangent, *call.residuals), call.wants("sources")
     layouts, arrays = signature([_plain(x) for x in values])
     key = layouts, exact_key(call.program), call.types, call.where, *wants, len(values), call.math
-    if (replay := _replays.get(key)) is not None and replay.is_current():
+    if (replay := _replays.get(key)) is not None and replay.is_current() and replay.suits(arrays):
         return {"sources": replay(arrays)}
 
     def pull(*values: Any) -> tuple[Any, ...]:
