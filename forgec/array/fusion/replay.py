@@ -82,9 +82,8 @@ class Replay(NamedTuple):
     steps: list[Callable[[Slots], None]]
     result: Builder
     writes: bool  # whether it writes to an argument
-    overlaps: list[
-        tuple[int, int, int]
-    ]  # the example's pairs of arguments that did, and the bytes between them
+    # The example's pairs of arguments that overlapped, with the bytes from the first to the second.
+    overlaps: list[tuple[int, int, int]]
 
     def is_current(self) -> bool:
         return self.generation == registry.generation and self.guards.hold()
