@@ -102,7 +102,7 @@ def test_the_driver_cannot_fuse_what_the_language_has_not():
         square = x[0] * x[0]
         x[1] = square - x[1]
 
-    assert re.search(r"f32_opaque\(.*\) - ", residual.compile(X, target="wgsl").asm)
+    assert re.search(r"f32_opaque\(.* \* .*\)", residual.compile(X, target="wgsl").asm)
 
 
 def test_strict_mathematics_and_too_many_arrays_are_refused():
