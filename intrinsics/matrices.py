@@ -24,11 +24,12 @@ from forgec.frontend.lowlevel import (
     space_of,
 )
 from forgec.intrinsics.aliases import Array, DType, Number
+from forgec.intrinsics.bits import trailing_zeros
 from forgec.intrinsics.memory import local_array
 from forgec.intrinsics.meta import has_checks, is_constant, typeof
 from forgec.intrinsics.position import lane_idx, thread_rank, warp_size
 from forgec.intrinsics.vectors import locate_run, vload, vstore
-from forgec.intrinsics.warp import shuffle, warp_barrier
+from forgec.intrinsics.warp import ballot, shuffle, warp_barrier
 from forgec.ir.operations import Effect
 from forgec.types.composites import Const, Type, tuple_of
 from forgec.types.scalars import FLOAT32, FLOAT64, INT32, Scalar
@@ -172,10 +173,15 @@ def _check_rows(name: str, x: Array, i: int, count: float, transposed: bool) -> 
         refuse(f"{name} takes a contiguous 1-D shared array, of elements of 1, 2 or 4 bytes")
     if count not in (1, 2, 4) or (transposed and x.itemsize != 2):
         refuse(f"{name} moves 1, 2 or 4 words for each lane, and transposes only 16-bit elements")
-    if has_checks() and lane_idx() < 8 * count:
-        assert i >= 0, f"IndexError: {name} takes no negative index, such as {i}"
-        locate_run(x, i, _ROW_BYTES // x.itemsize)
-        assert address_of(pointer_to(x, i, "read")) % _ROW_BYTES == 0, f"row {i} of {name} is misaligned"
+    if has_checks():
+        # The whole warp fails together, since the instruction would still use a failed lane's address.
+        length, address = _ROW_BYTES // x.itemsize, address_of(pointer_to(x, 0, "read")) + i * x.itemsize
+        is_wrong = (i < 0) | (i > len(x) - length) | (address % _ROW_BYTES != 0)
+        if wrong := ballot(is_wrong & (lane_idx() < 8 * count)):
+            i = shuffle(i, trailing_zeros(wrong))
+            assert i >= 0, f"IndexError: {name} takes no negative index, such as {i}"
+            locate_run(x, i, length)
+            raise AssertionError(f"row {i} of {name} is misaligned")
 
 
 @intrinsic(Effect.COLLECTIVE, like_first)

@@ -171,8 +171,24 @@ def test_mistakes_are_named(device):
         one_wgmma.compile(floats, halves[0], halves[0], 128, False, target="sm_120")
 
     @fc.kernel
-    def misaligned(out):
-        out[0] = fc.ldmatrix(fc.shared_array(512, np.float16), 4 * fc.lane_idx(), 4)[0]
+    def spaced(out, step):
+        out[0] = fc.ldmatrix(fc.shared_array(512, np.float16), step * fc.lane_idx(), 4)[0]
 
-    with pytest.raises(fc.KernelError, match="misaligned"):
-        run(misaligned, halves[0], block=32)
+    for step, complaint in ((4, "row 4 of ldmatrix is misaligned"), (24, "528"), (-8, "such as -8")):
+        with pytest.raises(fc.KernelError, match=complaint):
+            run(spaced, halves[0], step, block=32)
+
+
+def test_a_fragment_keeps_its_registers_until_the_wait():
+    @fc.kernel(max_threads=128, checks=False)
+    def powers(x, steps):
+        b = fc.MatrixDescriptor(fc.shared_array(256, np.float32, 1024), 0, 128)
+        total = a = fc.vload(x[fc.thread_idx()], 0, 4)
+        for _ in range(steps):
+            total, a = fc.wgmma(total, (a,), (b,)), tuple(3 * value for value in a)
+        fc.vstore(x[fc.thread_idx()], 0, total)
+
+    ptx = powers.compile(np.zeros((128, 4), np.float32), 2, target="sm_90").ptx
+    fragment, meanwhile = re.search(r"mma_async\S+ {.*?}, {(.*?)}(.*?)wait_group", ptx, re.DOTALL).groups()
+    written = re.findall(r"mul\S+\s+(%\w+),", meanwhile)
+    assert len(written) == 4 and set(written).isdisjoint(fragment.split(", "))

@@ -19,7 +19,10 @@ def sink_waits(program: Program) -> Program:
 
 
 def _is_product(node: Node) -> bool:
-    return isinstance(node, Assembly) and START in node.text and node.text.endswith(WAIT.format(0))
+    """Whether it is an `fc.wgmma`. Users' own assembly stays as they wrote it."""
+    if not isinstance(node, Assembly) or node.from_user:
+        return False
+    return START in node.text and node.text.endswith(WAIT.format(0))
 
 
 def _may_overlap(node: Node) -> bool:
@@ -57,11 +60,15 @@ class _Sinker(Rewriter):
             self.extend([node])
 
     def _wait(self, op: Assembly, later: int) -> None:
-        """The results pass through it, so that LLVM moves no use of them above it."""
-        count = len(op.results)
+        """The results pass through it, so that LLVM moves no use of them above it.
+
+        It takes the operands too, or LLVM could reuse a register that the product is still reading.
+        """
+        count, constraints = len(op.results), op.constraints.split(",")
+        untied = [letter for letter in constraints[count:] if not letter.isdigit()]
         ready = tuple(Value(value.type, value.bounds) for value in op.results)
-        wait = op.copy(op.results, ready)
+        wait = op.copy((*op.results, *op.args[len(op.args) - len(untied) :]), ready)
         wait.text = WAIT.format(later)
-        wait.constraints = ",".join([*op.constraints.split(",")[:count], *map(str, range(count))])
+        wait.constraints = ",".join([*constraints[:count], *map(str, range(count)), *untied])
         self.append(wait)
         self.replace(op.results, ready)
