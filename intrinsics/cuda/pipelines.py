@@ -19,7 +19,9 @@ from forgec.ir.values import AddressSpace
 from forgec.types.scalars import INT
 
 _PATIENCE = 2**35  # cycles, which take about twenty seconds
-_USUAL_WAIT = 2**16  # Looking for a failure reads global memory, which would make a short wait longer.
+# Only a longer wait looks for a failure. A thread that left a working pipeline, because some other block or
+# kernel had failed, would strand its warpgroup's `wgmma` and leave loads under way.
+_USUAL_WAIT = 2**23
 
 
 @override(mbarriers.start_mbarrier, "cuda")
