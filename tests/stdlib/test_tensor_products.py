@@ -111,12 +111,13 @@ def test_the_pipeline_takes_each_type(pipeline, dtype, orders, policy, shape):
     [(BF16, "CF"), (np.float16, "FC"), (np.int8, "CF"), (E4M3, "CF"), (np.float32, "CF")]
     + [(np.float64, "CC"), (np.complex64, "FF")],
 )
-def test_every_policy_of_the_pipeline(device, pipeline, dtype, orders):
+@pytest.mark.parametrize("third", range(3))
+def test_every_policy_of_the_pipeline(device, pipeline, dtype, orders, third):
     if device.is_host:
         pytest.skip("the CPU would take minutes")
     (A, a), (B, b) = whole((2064, 720), dtype, orders[0]), whole((720, 2320), dtype, orders[1])
     expected = a @ b
-    for policy in pipeline_policy.candidates(A.dtype):
+    for policy in pipeline_policy.candidates(A.dtype)[third::3]:
         result = pipeline(policy, A, B, dtype=np.int32 if dtype is np.int8 else None)
         assert np.array_equal(result, expected.astype(result.dtype)), policy
 
