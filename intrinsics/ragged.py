@@ -23,9 +23,10 @@ def has_map(b: Builder, x: AbstractValue, box: AbstractValue) -> AbstractValue:
     return Static(_source(b, x, box) is not None)
 
 
-def is_aligned(x: Array) -> bool:
-    """At run time, whether the rows of a view with a map start where TMA needs them to."""
-    return (_address(x) % UNIT == 0) & ((x.shape[0] <= 1) | is_stride(x.strides[0]))
+def can_load(x: Array) -> bool:
+    """At run time, whether a view with a map has rows, and they start where TMA needs them to."""
+    is_aligned = (_address(x) % UNIT == 0) & ((x.shape[0] <= 1) | is_stride(x.strides[0]))
+    return is_aligned & (x.shape[0] > 0) & (x.shape[1] > 0)
 
 
 def load(dst: Array, x: Array, box: tuple[int, int], bars: Array, i: Index) -> None:

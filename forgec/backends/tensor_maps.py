@@ -48,7 +48,7 @@ class Tensor(NamedTuple):
 
     @classmethod
     def for_tiling(cls, address: Any, shape: Sequence[Any], strides: Sequence[Any], tiling: Tiling) -> Tensor:
-        """A ragged map is one box, which two more axes move to any address. Every array can have one."""
+        """A ragged map is one box, which two more axes move to any address. Any strides will do."""
         if not tiling.is_ragged:
             return cls.of(address, shape, strides, tiling.itemsize, tiling.axes)
         stride = strides[tiling.axes[0]] if tiling.axes else UNIT

@@ -136,6 +136,8 @@ def grid_counter(queue: Queue) -> View:
 
 
 def _tensor_map(view: View, tiling: Tiling, name: str, device: Device) -> bytes:
+    if tiling.is_ragged and 0 in view.shape:
+        return bytes(abi.TENSOR_MAP_BYTES)  # No load uses it, and older drivers refuse a null address.
     tensor = Tensor.for_tiling(view.pointer, view.shape, view.strides, tiling)
     for is_met, demand in tensor.rules(tiling.is_stored):
         if not is_met:

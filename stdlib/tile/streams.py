@@ -160,7 +160,8 @@ def _start_copies(ring: _Ring) -> Function:
 
 def _suits_tma(ring: _Ring) -> bool:
     """As far as is known at compile time. Checked mode runs Hopper's instructions on the CPU."""
-    is_wanted = target("has_tma") and (target("family") == "cuda" or option("checked"))
+    # Later chips may touch any of the first 128 KiB of a map that claims as much, as a ragged one does.
+    is_wanted = target("architecture") == 90 if target("family") == "cuda" else option("checked")
     if not (is_wanted and products.has_tensor_cores() and ring.stages > 1 and access.is_zero(ring.other)):
         return False
     panels = tuple(panel for staged, rest in ring.parts(0) for panel in _panels(staged, rest))
@@ -178,7 +179,7 @@ def _panels(staged: Staged, x: DeviceArray) -> Any:
 def _steps_by_tma(staged: Staged, x: DeviceArray, axis: int) -> int:
     """How many come before the first tile whose rows are not whole units of 16 bytes."""
     x, length = x.T if staged.transposed else x, staged.shape[1]
-    if not ragged.is_aligned(x):
+    if not ragged.can_load(x):
         return 0
     if x.shape[1] * x.itemsize % 16 == 0:
         return _ALL

@@ -199,6 +199,7 @@ static int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, Word a
                                   uint32_t *box, uint32_t *steps, int interleave, int swizzle, int promotion, int fill) {
     IN_CONTEXT;
     REQUIRE((Word)map % 64 == 0 && address % 16 == 0 && 1 <= rank && rank <= 4 && !interleave && promotion <= 3 && !fill);
+    if (!address) return INVALID_VALUE;
     memset(map, 0, 128);
     map[0] = type, map[1] = swizzle, map[2] = address;
     for (unsigned at = 0; at < rank; at++) {

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import cuda_stand_in
 import numpy as np
 import pytest
 from support import run
@@ -60,6 +61,28 @@ def test_a_view_reads_as_zeros_past_its_own_edges(device, axis, layout):
         steps = [view[16 * n :] if axis == 0 else view[:, 64 * n :] for n in range(5)]
         np.testing.assert_array_equal(out[case].numpy(), sum(n * t[:16, :64] for n, t in enumerate(steps, 1)))
     assert takes_tma(weighted_sums, given, fc.to_device(edges), out, axis)
+
+
+@pytest.mark.full
+def test_both_paths_give_the_driver_a_ragged_map_unless_the_array_is_empty(tmp_path):
+    script = """
+        from forgec.stdlib import tile
+
+        @fc.kernel
+        def last(x, out):
+            for (t,) in tile.stream((x,), ((16, 32),), 0):
+                tile.store(out, t)
+
+        x, out = fc.zeros((40, 48), np.float32), fc.zeros((16, 32), np.float32)
+        with watching(last[1, 64].compile(x, out), "tensor_map", 15) as words:
+            for top in range(10):
+                last[1, 64](x[top:], out)
+                assert words[:9] == [2, 3, x.pointer + 192 * top, 32, 0, 32, 16, 192, 16]
+                assert words[9:] == [2**30, 16, 1, 2**30, 2**34, 1]
+            last[1, 64](fc.zeros((0, 48), np.float32), out)
+            assert not any(words)
+    """
+    cuda_stand_in.run(tmp_path, script)
 
 
 def test_a_launcher_tells_a_transpose_from_other_strides(device, warm):
