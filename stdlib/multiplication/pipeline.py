@@ -78,22 +78,22 @@ class Ring(NamedTuple):
         a, b = self.operands(stage)
         mbarrier_wait(self.empty, stage, int(lap ^ 1))
         mbarrier_expect(self.full, stage, len(self.memory) // self.policy.stages * self.memory.itemsize)
-        _fetch(a, task.a, batch, (top, k), self.full, stage, 1)
-        _fetch(b, task.b, batch, (left, k), self.full, stage, self.policy.sharers)
+        _fetch(a, task.a, batch, (top, k), self.full, stage)
+        _fetch(b, task.b, batch, (left, k), self.full, stage)
 
     def multiply(self, turn: np.uint32, totals: Fragment, warp: int) -> Fragment:
         lap, stage = divmod(turn, self.policy.stages)
         mbarrier_wait(self.full, stage, int(lap))
         a, b = self.operands(stage)
         totals = multiply_stage(totals, a, b, warp)
-        if lane_idx() < self.policy.sharers:
-            mbarrier_arrive(self.empty, stage, lane_idx() if self.policy.sharers > 1 else None)
+        if lane_idx() == 0:
+            mbarrier_arrive(self.empty, stage)
         return totals
 
 
 @kernel
 def multiply_pipelined(task: Product, policy: Const[Pipeline], count: int, boxes: Const[str]) -> None:
-    """Clusters take the `count` spans in turn. `boxes` says which results TMA stores: see `Epilogue`."""
+    """For `count` tiles. `boxes` says which results TMA stores: see `Epilogue`."""
     block_shape()  # This lets shared arrays pass the static limit.
     size = policy.stages * (policy.rows + policy.columns) * policy.depth
     memory = shared_array(size, task.a.dtype, _SWIZZLE_BYTES)
@@ -102,8 +102,8 @@ def multiply_pipelined(task: Product, policy: Const[Pipeline], count: int, boxes
     ring = Ring(memory, full, empty, policy, (task.a_access.along_k, task.b_access.along_k))
     if thread_idx() < policy.stages:
         mbarrier_init(full, thread_idx(), 1)
-        mbarrier_init(empty, thread_idx(), policy.warps * policy.sharers)
-    cluster_barrier() if policy.sharers > 1 else barrier()
+        mbarrier_init(empty, thread_idx(), policy.warps)
+    barrier()
     await_earlier_launches()
     # The shuffle shows ptxas that a warp takes one role.
     warp = int(shuffle(np.uint32(thread_idx() // 32), 0) % 32)
@@ -112,8 +112,9 @@ def multiply_pipelined(task: Product, policy: Const[Pipeline], count: int, boxes
 
 
 def _persist(ring: Ring, epilogue: Epilogue, count: int, warp: int) -> None:
+    """Blocks take the tiles in turn."""
     task, policy = epilogue.task, ring.policy
-    numbers = range(block_idx() // policy.sharers, count, grid_dim() // policy.sharers)
+    numbers = range(block_idx(), count, grid_dim())
     if warp >= policy.warps:
         if policy.block > 2 * WARPGROUP:
             shrink_registers(_FETCHING_REGISTERS)
@@ -122,8 +123,6 @@ def _persist(ring: Ring, epilogue: Epilogue, count: int, warp: int) -> None:
         if policy.block > 2 * WARPGROUP:
             grow_registers(_MULTIPLYING_REGISTERS)
         _consume(ring, epilogue, numbers, warp)
-    if policy.sharers > 1:
-        cluster_barrier()  # The others may still have to arrive at this block's mbarriers.
 
 
 def _split_tile(ring: Ring, epilogue: Epilogue, count: int, warp: int) -> None:
@@ -149,8 +148,8 @@ def _steps(task: Product, policy: Pipeline) -> int:
 
 def _corner(number: int, task: Product, policy: Pipeline, row: int = 0) -> Index:
     """The index of the first result in a row of this block's tile."""
-    *batch, top, left = locate_block(number, task.shape, policy.span)
-    return *batch, top + (cluster_rank() * policy.rows if policy.sharers > 1 else 0) + row, left
+    *batch, top, left = locate_block(number, task.shape, policy)
+    return *batch, top + row, left
 
 
 def _produce(ring: Ring, task: Product, numbers: range, steps: tuple[int, int], warp: int) -> None:
@@ -164,18 +163,14 @@ def _produce(ring: Ring, task: Product, numbers: range, steps: tuple[int, int], 
     warp_barrier()
 
 
-def _fetch(
-    staged: Staged, operand: DeviceArray, batch: Any, corner: Index, full: Any, stage: Any, sharers: int
-) -> None:
-    """One box for each panel. Blocks that share the operand each send a part of its lines to them all."""
+def _fetch(staged: Staged, operand: DeviceArray, batch: Any, corner: Index, full: Any, stage: Any) -> None:
+    """One box for each panel."""
     (lines, length), width = staged.shape, panel_width(staged.shape[1], operand.itemsize)
     first, start = corner[::-1] if staged.transposed else corner
-    own, everyone = (cluster_rank() * (lines // sharers), (1 << sharers) - 1) if sharers > 1 else (0, None)
-    boxes = tensor_map(operand, (1,) * len(batch) + (lines // sharers, width), width * operand.itemsize)
+    boxes = tensor_map(operand, (1,) * len(batch) + (lines, width), width * operand.itemsize)
     for at in unroll(range(0, length, width)):
-        target = staged.memory[staged.start + at * lines + own * width :]
-        index = *batch_index(operand, batch), first + own, start + at
-        tma_load(target, boxes, index, full, stage, multicast=everyone)
+        index = *batch_index(operand, batch), first, start + at
+        tma_load(staged.memory[staged.start + at * lines :], boxes, index, full, stage)
 
 
 def _consume(ring: Ring, epilogue: Epilogue, numbers: range, warp: int) -> None:

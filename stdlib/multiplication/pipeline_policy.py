@@ -1,4 +1,4 @@
-"""Selects the policy of Hopper's pipelined product: its tile, its stages, and what a cluster shares."""
+"""Selects the policy of Hopper's pipelined product: its tile, its stages, and how K is split."""
 
 from __future__ import annotations
 
@@ -25,14 +25,6 @@ _CACHE_RATE, _MEMORY_RATE = 50, 1600
 _WAIT_CYCLES, _END_CYCLES, _SPLIT_CYCLES = 64, 400, 1500
 
 
-class Span(NamedTuple):
-    """The results of one cluster, for `locate_block`."""
-
-    rows: int
-    columns: int
-    band: int
-
-
 class Pipeline(NamedTuple):
     """A block computes `rows` by `columns` results, `depth` terms at a time, with a warp for each 16 rows."""
 
@@ -40,7 +32,6 @@ class Pipeline(NamedTuple):
     columns: int
     depth: int
     stages: int = 0
-    sharers: int = 1  # a cluster of blocks, one above another, that each fetch a part of B for them all
     splits: int = 1  # a cluster of blocks with the same tile, that each take a part of K
 
     @property
@@ -53,13 +44,9 @@ class Pipeline(NamedTuple):
         return 32 * self.warps + WARPGROUP
 
     @property
-    def cluster(self) -> int:
-        return self.sharers * self.splits
-
-    @property
-    def span(self) -> Span:
-        rows = self.rows * self.sharers
-        return Span(rows, self.columns, _BAND_ROWS // rows)
+    def band(self) -> int:
+        """The rows of tiles that run together, to share operands in L2."""
+        return _BAND_ROWS // self.rows
 
 
 def select_pipeline(plan: Plan, a: View, shape: Shape) -> Pipeline:
@@ -90,17 +77,17 @@ def candidates(dtype: np.dtype) -> list[Pipeline]:
 
 def _resident(policy: Pipeline, sm_count: int) -> int:
     """How many clusters run at once. Each lies in one group of multiprocessors, so large ones leave gaps."""
-    return max((sm_count if policy.cluster <= 2 else sm_count * 10 // 11) // policy.cluster, 1)
+    return max((sm_count if policy.splits <= 2 else sm_count * 10 // 11) // policy.splits, 1)
 
 
 def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: int) -> int:
     """An estimate in cycles, with wave quantisation: a partial wave takes as long as a full one."""
     (rows, columns), area = shape[-2:], policy.rows * policy.columns
-    waves = ceil_divide(bind_blocks(policy.span, shape), _resident(policy, sm_count))
+    waves = ceil_divide(bind_blocks(policy, shape), _resident(policy, sm_count))
     panels = ceil_divide(length, policy.depth * policy.splits) * (policy.depth * size // LINE_BYTES)
     # For a panel, which is 128 bytes of K. A lone warpgroup has no other to cover its waits.
     multiplying = area // (8 if size == 8 else 32) + _WAIT_CYCLES * (policy.rows == 64)
-    lines = minimum(policy.rows, rows) + minimum(policy.columns, columns) // policy.sharers
+    lines = minimum(policy.rows, rows) + minimum(policy.columns, columns)
     busy = waves * panels * maximum(multiplying, lines * LINE_BYTES // _CACHE_RATE)
     reading = (rows + columns) * length * size // _MEMORY_RATE
     ending = _END_CYCLES + (_SPLIT_CYCLES + area // 16) * (policy.splits > 1)
@@ -109,7 +96,7 @@ def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: 
 
 
 def bind_grid(policy: Pipeline, count: int, sm_count: int) -> int:
-    """For `count` spans. Persistent clusters take equal shares, so that each wave is a compact patch."""
+    """For `count` tiles. Persistent blocks take equal shares, so that each wave is a compact patch."""
     if policy.splits > 1:
-        return count * policy.cluster
-    return ceil_divide(count, ceil_divide(count, _resident(policy, sm_count))) * policy.cluster
+        return count * policy.splits
+    return ceil_divide(count, ceil_divide(count, sm_count))

@@ -41,10 +41,10 @@ def launch_streamed(
 def launch_pipelined(plan: Plan, a: View, b: View, ring: Semiring, init: Input | None, out: Output) -> None:
     task = _bind(a, b, ring, init, out, lambda x: x if suits_tma(x) else _packed(plan, x))
     policy = pipeline_policy.select_pipeline(plan, a, task.shape)
-    count = bind_blocks(policy.span, task.shape)
+    count = bind_blocks(policy, task.shape)
     grid, args = pipeline_policy.bind_grid(policy, count, plan.sm_count), (task, policy, count, _boxes(task))
     plan.launch(
-        _in_clusters(policy.cluster), grid, policy.block, *args, max_threads=policy.block, min_blocks=1
+        _in_clusters(policy.splits), grid, policy.block, *args, max_threads=policy.block, min_blocks=1
     )
 
 

@@ -75,7 +75,7 @@ def pipeline(device, tensor_cores, monkeypatch):
     ("dtype", "orders", "policy", "shape"),
     [
         pytest.param(BF16, "CF", Pipeline(64, 192, 64), (72, 200, 72), marks=full),
-        pytest.param(np.float16, "FC", Pipeline(64, 64, 64, sharers=2), (2, 72, 72, 72), marks=full),
+        pytest.param(np.float16, "FC", Pipeline(128, 64, 64), (2, 72, 72, 72), marks=full),
         (BF16, "FC", Pipeline(64, 32, 128, splits=3), (40, 40, 400)),
     ],
 )
