@@ -66,12 +66,6 @@ def _select(plan: Plan, space: IndexSpace) -> tuple[list[Axis], Shape, Shape]:
     elif len(axes) > 1 and axes[-1].length < 8 * width:
         # In a short row, a ragged last fragment would be much of the work.
         fragment = line(len(axes), gcd(width, axes[-1].length))
-    elif len(axes) > 1 and len({view.dtype.itemsize for view in space.views}) > 1:
-        # What is one value for each row is loaded once, so its type need not shorten the others' vectors.
-        moving = (view for view, step in zip(space.views, axes[-1].steps, strict=True) if step)
-        longer = run_length(moving, sizes.thread_bytes)
-        if longer > width and axes[-1].length % longer == 0:
-            fragment = line(len(axes), longer)
     return axes, fragment, group
 
 
