@@ -56,8 +56,8 @@ def _extract(bitcode: bytes, names: frozenset[str], machine: Any) -> bytes:
     llvm = binding()
     library = llvm.parse_bitcode(bitcode, llvm.create_context())
     for function in library.functions:
-        if not function.is_declaration and function.name not in names:
-            function.linkage = "internal"
+        if not function.is_declaration:
+            function.linkage = "external" if function.name in names else "internal"
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(library, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
