@@ -14,6 +14,8 @@ OWN_CONTEXT = 0x7000
 
 
 class Loaded:
+    starts_early = False
+
     def __init__(self, function):
         self.function = function
         self.handle = id(self)
