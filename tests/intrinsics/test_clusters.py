@@ -154,3 +154,24 @@ def test_a_block_may_spin_for_a_later_one_of_its_cluster(tma_device):
 
     run(count_down, turn := np.array([7]), grid=8)
     assert turn[0] == -1
+
+
+@fc.kernel
+def increment(x, out, early: fc.Const[bool]):
+    if early:
+        fc.await_earlier_launches()
+    out[fc.global_idx()] = x[len(x) - 1 - fc.global_idx()] + 1
+
+
+def test_a_kernel_that_starts_early_sees_the_writes_before_it(device):
+    a, b = fc.zeros(2048, np.int32), fc.zeros(2048, np.int32)
+    for _ in range(100):
+        increment[16, 128](a, b, True)
+        a, b = b, a
+    assert (a.numpy() == 100).all()
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_a_kernel_that_starts_early_takes_no_array_for_constant(early):
+    x = np.zeros(8, np.int32)
+    assert ("ld.global.nc" in increment.compile(x, x.copy(), early, target="sm_90").ptx) != early

@@ -8,13 +8,13 @@ import weakref
 from typing import Any
 
 from forgec.backends.cuda.driver import Context, check, cu
+from forgec.backends.cuda.target import AWAIT_LAUNCHES
 from forgec.backends.device import Marker, Queue, Recording
 from forgec.compiler import abi
 from forgec.compiler.compiled import Compiled
 from forgec.errors import CompileError, DeviceError
 
 _LOG_BYTES = 4096
-_AWAIT = b"griddepcontrol.wait"  # with which a kernel waits for earlier launches by itself
 # Unloading may wait for the whole device, so a wait for one stream does it only for this many modules.
 _BATCH = 32
 
@@ -56,7 +56,8 @@ class CudaFunction:
         self.max_threads = int(self._call("inspect a kernel", cu.cuFuncGetAttribute, threads, self.handle))
         self.usage = Usage()
         self.is_cooperative = program.has_grid_barrier
-        self.starts_early = _AWAIT in compiled._binary  # A program from the disk cache has no body to search.
+        # A program from the disk cache has no body to search.
+        self.starts_early = AWAIT_LAUNCHES.encode() in compiled._binary
         self.offsets = abi.offsets(program) if abi.goes_by_pointers(program) else None
         self._dynamic_shared = 0
 

@@ -34,6 +34,8 @@ ARCHITECTURES = {
     120: (87, 12080, 99),
     121: (88, 12090, 99),
 }
+# A kernel with this instruction waits for earlier launches by itself, so it may start before they end.
+AWAIT_LAUNCHES = "griddepcontrol.wait"
 
 
 class CudaWriter(Writer):
@@ -53,15 +55,18 @@ class CudaWriter(Writer):
         # LLVM would drop an empty block, and set the values that it passes on ahead of the branch.
         self.add('call void asm sideeffect "", ""() nounwind willreturn memory(inaccessiblemem: readwrite)')
 
+    def _uses(self, instruction: str) -> bool:
+        return any(isinstance(op, Assembly) and instruction in op.text for op in self.program.ops())
+
     def module(self) -> str:
         # ptxas ignores `setmaxnreg` unless both bounds tell it how many registers a thread starts with.
-        moves_registers = any(
-            isinstance(op, Assembly) and "setmaxnreg" in op.text for op in self.program.ops()
-        )
         bounds = {
             "maxntid": self.options.max_threads,
-            "minctasm": self.options.min_blocks or int(moves_registers),
+            "minctasm": self.options.min_blocks or int(self._uses("setmaxnreg")),
         }
+        # An earlier launch may still write any array. ptxas would move a read-only load above the wait.
+        if self._uses(AWAIT_LAUNCHES):
+            self.unaliased = set()
         attributes = "".join(f' "nvvm.{name}"="{value}"' for name, value in bounds.items() if value)
         if self.options.cluster > 1:
             attributes += f' "nvvm.cluster_dim"="{self.options.cluster},1,1"'
