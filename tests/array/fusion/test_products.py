@@ -6,6 +6,7 @@ import pytest
 
 import forgec as fc
 from forgec import stdlib
+from forgec.stdlib.planning import tables
 
 full = pytest.mark.full
 
@@ -84,5 +85,9 @@ def test_its_gradients(device):
 @full
 def test_an_epilogue_follows_the_tensor_cores():
     x = np.zeros((64, 64), ml_dtypes.bfloat16)
-    (kernel,) = stdlib.fuse(layer).kernels(x, x.copy(), x[0].copy(), target="sm_90")
+    token = tables.TENSOR_CORES.set("wgmma")
+    try:
+        (kernel,) = stdlib.fuse(layer).kernels(x, x.copy(), x[0].copy(), target="sm_90")
+    finally:
+        tables.TENSOR_CORES.reset(token)
     assert "mma" in kernel.ptx and not kernel.resources.spill_bytes
