@@ -35,11 +35,17 @@ _MOST_SOURCES = 8  # for one variant, which reads the same from the host as they
 Derive = Callable[..., Derived]
 
 
+def repeatable_math(mode: str) -> str:
+    """A derivative computes values again, and must find the same branches and the same extremes each time."""
+    return "default" if mode == "fast" else mode
+
+
 class Source:
     """A kernel as it is translated to be differentiated, and the kernels that have been derived from that."""
 
     def __init__(self, variant: Specialization, leaves: list[Any]) -> None:
-        self._target, self._options = variant.job.target, variant.options._replace(differentiated=True)
+        self._target, mode = variant.job.target, repeatable_math(variant.options.math)
+        self._options = variant.options._replace(differentiated=True, math=mode)
         call = kernels.Call(variant.signature, leaves, adopt)
         history: History = variant.captures.history
         with deep_recursion():

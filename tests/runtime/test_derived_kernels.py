@@ -551,3 +551,18 @@ def test_bad_gradients(device):
     tangent = fc.ones(2)
     derivatives.push_forward(replay, {1: tangent, 3: 10.0})
     assert tangent.numpy().tolist() == [12, 1]
+
+
+def test_fast_math_does_not_reach_a_reverse_kernel():
+    """Its two sweeps could disagree on a branch, and so on what the stack holds."""
+
+    def steps(x):
+        for j in range(1, len(x)):
+            if x[j] / x[0] > 1:
+                x[j] *= x[j - 1]
+
+    launches = (
+        Launch(fc.kernel(steps, math=mode), 1, 1, np.ones(4, np.float32)) for mode in ("default", "fast")
+    )
+    default, fast = (reverse_compiled(launch, "sm_90").ptx for launch in launches)
+    assert fast == default

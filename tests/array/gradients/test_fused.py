@@ -49,6 +49,20 @@ def test_a_differentiated_number_may_be_fused(device):
     )
 
 
+def test_fast_math_loses_no_extreme(device):
+    """Its reordered arithmetic may round one element in two ways."""
+
+    @stdlib.fuse(math="fast")
+    def gaps(x, g):
+        return x - (x / np.sqrt(g * g + 1)).min(-1, keepdims=True)
+
+    x, g = np.random.default_rng(0).standard_normal((2, 50, 40), np.float32)
+    scale = 1 / np.sqrt(g * g + 1)
+    expected = 1 - 40 * scale * np.eye(40)[(x * scale).argmin(-1)]
+    found = fc.grad(lambda x, g: gaps(x, g).sum())(fc.to_device(x), fc.to_device(g))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_a_repeated_backward_pass_takes_its_own_arrays(device):
     rng = np.random.default_rng(0)
     for eps in (1e-3, 1e-3, 1e-3, 0.5):

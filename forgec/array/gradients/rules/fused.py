@@ -18,6 +18,7 @@ from forgec.array.gradients import sums
 from forgec.array.gradients.rules import rows
 from forgec.array.gradients.table import Call, decomposition, pullback
 from forgec.frontend.interface import exact_key
+from forgec.runtime.derivatives import repeatable_math
 from forgec.runtime.views import Shape
 from forgec.stdlib import elementwise
 from forgec.stdlib.multiplication.functions import matmul
@@ -42,10 +43,8 @@ def _plain(source: Any) -> Any:
 
 def _keeping_totals(call: Call) -> Any:
     """The same kernel, which also stores the totals that the backward pass would take a pass to find."""
-    totals, count = (
-        rows.Graph(call.sources, call.program, call.types, call.where).totals(call.math),
-        len(call.where.outputs),
-    )
+    graph, count = rows.Graph(call.sources, call.program, call.types, call.where), len(call.where.outputs)
+    totals = graph.totals(call.math)
     if not totals or call.out is not None:
         return None
     longer = call.where._replace(outputs=call.where.outputs + totals)
@@ -80,7 +79,7 @@ def _pull_rows(call: Call, cotangent: tuple[Array, ...]) -> dict[str, Any]:
         return tuple(each if each is None else _unplaced(each, *rest) for each, *rest in found)
 
     # `pull` reads no names, so it needs no more guards than a built-in does.
-    trace = _Backward(call.math, Guards(abs, lambda _: None))
+    trace = _Backward(repeatable_math(call.math), Guards(abs, lambda _: None))
     # No other library runs during this pass, so its arrays can be read late.
     trace.sealed = {id(x.owner): x.owner for x in values if isinstance(x, Array)}
     gradients = trace.run(pull, values, {})
