@@ -18,6 +18,7 @@ from forgec.array.gradients.saving import FREED, Saved, Savings, version_of
 from forgec.array.gradients.shadows import Shadows, overlaps_itself
 from forgec.array.gradients.steps import Step, pull_all
 from forgec.array.gradients.tape import Tape
+from forgec.array.gradients.torch_backward import in_callers_context, in_memory, refuse_create_graph
 from forgec.array.gradients.tracking import Location, Place, Tracking
 from forgec.backends.device import Allocation
 from forgec.errors import CompileError
@@ -160,7 +161,7 @@ class _Node:
         pairs = [(place, x) for place, x in zip(self.outputs, given, strict=True) if x is not None]
         if not pairs:
             return [None] * len(self.inputs)
-        arrays = [creation.asarray(tensor.resolve_conj().resolve_neg()) for _, tensor in pairs]
+        arrays = [creation.asarray(in_memory(tensor)) for _, tensor in pairs]
         with use_queue(current_queue(arrays[0].device, arrays)), unrecorded():
             for (place, _), array in zip(pairs, arrays, strict=True):
                 cotangents.add(place, array)
@@ -202,8 +203,9 @@ def _functions() -> _Functions:
             return node.placeholders()
 
         @staticmethod
+        @in_callers_context
         def backward(context: Any, *cotangents: Any) -> Any:
-            pytorch.refuse_create_graph()
+            refuse_create_graph()
             return None, *context.node.backward(cotangents)
 
     class ForgecWrite(function):

@@ -24,6 +24,7 @@ from forgec.array.gradients.calls import CallStep
 from forgec.array.gradients.saving import Saved, Savings
 from forgec.array.gradients.steps import Step
 from forgec.array.gradients.table import Call
+from forgec.array.gradients.torch_backward import in_callers_context, in_memory, refuse_create_graph
 from forgec.backends.device import Allocation
 from forgec.frontend.interface import exact_key, registry
 from forgec.runtime import layout
@@ -136,7 +137,7 @@ class Template:
             return [None] * self._count
         model = present[0]
         given = [
-            model.new_zeros(shape, dtype=dtype) if x is None else x.resolve_conj().resolve_neg()
+            model.new_zeros(shape, dtype=dtype) if x is None else in_memory(x)
             for x, (shape, dtype) in zip(given, self._results, strict=True)
         ]
         key, values = tuple([x.stride() for x in given]), [*kept, *given]
@@ -314,8 +315,9 @@ def _applier() -> Callable[..., Any]:
             return result
 
         @staticmethod
+        @in_callers_context
         def backward(context: Any, *cotangents: Any) -> Any:
-            pytorch.refuse_create_graph()
+            refuse_create_graph()
             return None, None, *context.node.backward(cotangents)
 
     # `Function.apply` only adds work for `torch.func`, under which no call has a signature.

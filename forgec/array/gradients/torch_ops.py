@@ -10,6 +10,7 @@ from typing import Any
 from forgec.array import creation
 from forgec.array.core import Array
 from forgec.array.gradients.operators import RECEIPT, Operator, Outline
+from forgec.array.gradients.torch_backward import in_callers_context, in_memory
 from forgec.backends.device import Allocation, Device
 from forgec.backends.registry import find_device
 from forgec.runtime import layout
@@ -40,7 +41,7 @@ def torch_op(function: Callable[..., Any]) -> Callable[..., Any]:
     name = f"forgec::op{next(_serial_numbers)}_{name}"
     forward = torch.library.custom_op(name, _Bodies(operator).forward, mutates_args=(), schema=_FORWARD)
     backward = torch.library.custom_op(
-        f"{name}_backward", _Bodies(operator).backward, mutates_args=(), schema=_BACKWARD
+        f"{name}_backward", in_callers_context(_Bodies(operator).backward), mutates_args=(), schema=_BACKWARD
     )
     forward.register_fake(_Bodies(operator).fake)
     backward.register_fake(
@@ -120,7 +121,7 @@ class _Bodies:
         # The function needs real lengths, so the graph is specialised to these.
         outlines = [Outline(tuple(map(int, x.shape)), pytorch.numpy_dtype(x.dtype)) for x in tensors]
         numbers = [x.node.guard_int("", 0) if isinstance(x, torch.SymInt) else _plain(x) for x in numbers]
-        with _disable_current_modes():
+        with _disable_current_modes(), _without_autocast():
             results = self._operator.results(_device_of(tensors[0]), _arguments(outlines, numbers, kinds))
         outlines = [*results.outlines, RECEIPT if records else _NO_RECEIPT]
         return [_empty(tensors[0], outline) for outline in outlines]
@@ -128,7 +129,7 @@ class _Bodies:
     def forward(self, tensors: Any, numbers: Any, kinds: str, records: bool) -> list[Any]:
         arrays = _as_arrays(tensors)
         device = arrays[0].device
-        with use_queue(current_queue(device, arrays)):
+        with use_queue(current_queue(device, arrays)), _without_autocast():
             results = self._operator.forward(device, _arguments(arrays, numbers, kinds))
             if records:
                 return _as_tensors([*results, self._operator.receipt(device)], tensors[0])
@@ -137,9 +138,16 @@ class _Bodies:
     def backward(self, tensors: Any, numbers: Any, kinds: str, wanted: Any) -> list[Any]:
         arrays, places = _as_arrays(tensors), [at for at, kind in enumerate(kinds) if kind == "t"]
         args, cotangents = _arguments(arrays, numbers, kinds), arrays[len(places) : -1]
-        with use_queue(current_queue(arrays[0].device, arrays)):
+        with use_queue(current_queue(arrays[0].device, arrays)), _without_autocast():
             gradients = self._operator.backward(args, [places[at] for at in wanted], cotangents, arrays[-1])
             return _as_tensors(gradients, tensors[0])
+
+
+def _without_autocast() -> Any:
+    """It is usually on in the forward pass alone, and the function has to do the same in both."""
+    import torch
+
+    return torch._C._DisableAutocast()
 
 
 def _plain(number: Any) -> Any:
@@ -156,7 +164,7 @@ def _arguments(arrays: Sequence[Any], numbers: Sequence[Any], kinds: str) -> lis
 
 
 def _as_arrays(tensors: Sequence[Any]) -> list[Array]:
-    return [creation.asarray(x.detach().resolve_conj().resolve_neg()) for x in tensors]
+    return [creation.asarray(in_memory(x.detach())) for x in tensors]
 
 
 def _as_tensors(arrays: Sequence[Array], model: Any) -> list[Any]:

@@ -224,15 +224,6 @@ def _no_gradient() -> Any:
     return ForgecNoGradient
 
 
-def refuse_create_graph() -> None:
-    """For a backward pass. With `once_differentiable`, `autograd.grad` would take its result as constant."""
-    if sys.modules["torch"].is_grad_enabled():
-        raise RuntimeError(
-            "forgec's gradients have no gradients of their own, so `create_graph=True` cannot pass through "
-            "its work: take the inner derivative inside a kernel, with fc.grad"
-        )
-
-
 def _refuse_tracing() -> None:
     proxies = imported("torch.fx.experimental.proxy_tensor")
     if sys.modules["torch"].jit.is_tracing():

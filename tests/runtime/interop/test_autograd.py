@@ -9,6 +9,7 @@ import pytest
 
 import forgec as fc
 from forgec import stdlib
+from forgec.runtime.checking import CHECKED
 from forgec.runtime.launcher import autograd
 
 pytestmark = pytest.mark.full
@@ -295,3 +296,34 @@ def test_a_second_derivative_is_refused(torch):
     for _ in range(3):  # The later ones have no tape.
         with pytest.raises(RuntimeError, match="create_graph"):
             torch.autograd.functional.hessian(lambda x: stdlib.map(np.exp, x).sum(), x)
+
+
+def squares(torch):
+    """With a template, with a tape, and as an operator."""
+    return (
+        lambda x: stdlib.map(np.square, x),
+        lambda x: stdlib.map(lambda v: v * v, x),
+        fc.torch_op(lambda x: x * x),
+    )
+
+
+def test_a_cotangent_may_be_sparse_or_have_no_memory(torch, w):
+    def row(y):
+        return torch.nn.functional.embedding(torch.tensor([1]), y, sparse=True)
+
+    for square in squares(torch):
+        for after, expected in ((row, [0, 0, 6, 8]), (torch.sgn, [0, 0, 0, 0])) * 2:
+            assert torch.autograd.grad(after(square(w.view(2, 2))).sum(), w)[0].tolist() == expected
+
+
+def test_backward_has_its_callers_settings_in_any_thread(torch, w, monkeypatch):
+    seen, launch = [], fc.Kernel._launch
+    monkeypatch.setattr(fc.Kernel, "_launch", lambda *args: seen.append(fc.is_checked()) or launch(*args))
+    for square in squares(torch):
+        y = square(w)
+        # Only a GPU's backward pass has a thread of its own, so this stands in for that thread's state.
+        y.register_hook(lambda _: CHECKED.set(False) and None)
+        seen.clear()
+        with fc.checked():
+            y.sum().backward()
+        assert seen and all(seen)

@@ -108,6 +108,13 @@ def test_what_an_operator_captures_may_change_only_between_steps(torch):
                 old.backward()
 
 
+def test_autocast_does_not_reach_an_operator(torch):
+    op, x = fc.torch_op(lambda x: x * (3 if torch.is_autocast_enabled("cpu") else 2)), torch.ones(1)
+    with torch.autocast("cpu"):
+        y = op(x.requires_grad_())
+    assert y == torch.autograd.grad(y, x)[0] == 2
+
+
 def test_jax_refuses_a_captured_value_that_has_changed(jax):
     settings = Settings()
     y, pullback = jax.vjp(fc.jax_op(lambda x: x * settings.scale), jax.numpy.ones(2))
