@@ -14,7 +14,7 @@ import numpy as np
 from forgec.array import creation
 from forgec.array.gradients import repeating, trees
 from forgec.array.gradients.arguments import share_memory
-from forgec.array.gradients.saving import FREED, Saved, Savings, version_of
+from forgec.array.gradients.saving import FREED, Saved, Savings, version_of, within
 from forgec.array.gradients.shadows import Shadows, overlaps_itself
 from forgec.array.gradients.steps import Step, pull_all
 from forgec.array.gradients.tape import Tape
@@ -91,10 +91,7 @@ class _Tape(Tape):
         if not self.tracking.is_observed(view):
             return super().protect(view)
         # The tensor itself would hold its own node alive.
-        alias = pytorch.view_of(view.holder.detach())
-        self._saved.append(
-            super().protect(alias.window(view.shape, view.strides, view.pointer - alias.pointer, view.dtype))
-        )
+        self._saved.append(super().protect(within(view.holder.detach(), view)))
         return self._saved[-1]
 
     def before_writing(self, views: Sequence[View]) -> None:

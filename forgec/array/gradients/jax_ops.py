@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from forgec.array.gradients.elements import has_floats
 from forgec.array.gradients.operators import RECEIPT, Operator, Outline
 from forgec.backends.device import Device
 from forgec.backends.registry import find_device
+from forgec.frontend.interface import exact_key
 from forgec.runtime.interop import dlpack
 from forgec.runtime.streams import use_queue
 from forgec.runtime.views import Loan, contiguous_strides
@@ -30,9 +31,10 @@ def jax_op(function: Callable[..., Any]) -> Callable[..., Any]:
 
     operator = Operator(function)
 
-    @functools.lru_cache(maxsize=64, typed=True)
-    def specialized(*args: Any) -> Callable[..., Any]:
-        return _specialize(operator, args)
+    @functools.lru_cache(maxsize=64)
+    def specialized(signature: tuple[Any, ...], key: Hashable) -> Callable[..., Any]:
+        """`key` tells apart values that are equal, as 0.0 and -0.0 are."""
+        return _specialize(operator, signature)
 
     @functools.wraps(function, updated=())
     def call(*args: Any) -> Any:
@@ -40,8 +42,10 @@ def jax_op(function: Callable[..., Any]) -> Callable[..., Any]:
         arrays = [x for x in args if isinstance(x, jax.Array)]
         if not arrays:
             raise TypeError("an operator takes at least one array")
-        outlines = (Outline(x.shape, np.dtype(x.dtype)) if isinstance(x, jax.Array) else x for x in args)
-        return specialized(*outlines)(*arrays)
+        signature = tuple(
+            Outline(x.shape, np.dtype(x.dtype)) if isinstance(x, jax.Array) else x for x in args
+        )
+        return specialized(signature, exact_key(signature))(*arrays)
 
     return call
 

@@ -6,6 +6,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Hashable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from forgec.array.core import Array
 from forgec.backends.device import Allocation
 from forgec.runtime import layout
 from forgec.runtime.effects import copy_bytes
+from forgec.runtime.interop import pytorch
 from forgec.runtime.interop.pytorch import TensorLoan
 from forgec.runtime.streams import current_queue
 from forgec.runtime.views import View
@@ -134,6 +136,12 @@ def outline(view: View) -> Array:
     return Array(view.device, view.pointer, view.shape, view.strides, view.dtype, None)
 
 
+def within(tensor: Any, view: View) -> Array:
+    """The same elements, as a part of another tensor with that storage."""
+    whole = Array.of(pytorch.view_of(tensor))
+    return whole.window(view.shape, view.strides, view.pointer - whole.pointer, view.dtype)
+
+
 def span(*views: View) -> Array:
     """The bytes from the first that these views cover to the last."""
     low, high = min(view.extent()[0] for view in views), max(view.extent()[1] for view in views)
@@ -154,7 +162,9 @@ def snapshot(array: Array) -> Array:
 
 
 def overwrite(target: Array, source: Array) -> None:
-    """Puts a `snapshot` back."""
+    """Puts a `snapshot` back for a while. It writes through `data`, so that torch counts no change."""
+    target = within(target.holder.data, target) if isinstance(target.owner, TensorLoan) else Array.of(target)
+    target.writable = True  # Its memory may have changed through another view.
     if layout.is_contiguous(target) and target.size:
         copy_bytes(current_queue(target.device, [target]), source, target)
     else:

@@ -30,6 +30,7 @@ _THREADING = frozenset(
     ("threading", "_thread", "concurrent", "multiprocessing", "asyncio", "queue", "_queue")
 )
 _INTROSPECTION = frozenset(("getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"))
+_ITEM_METHODS = frozenset(("__getitem__", "__iter__", "__contains__", "__len__"))
 _COLLECTIONS = tuple, list, set, frozenset, collections.deque
 _WRAPPERS = functools.partial, staticmethod, classmethod
 
@@ -47,7 +48,7 @@ class Surroundings:
         self.is_complete = True  # whether it has stayed within the limit
         self.has_threads = False  # whether it could hand work to another thread
         self._by_name = by_name
-        self._names: set[str] = set()
+        self._names = set(_ITEM_METHODS)
         self._unnamed: list[dict[Any, Any]] = []  # the attributes that no code has named so far
         seen: set[int] = set()
         for count, value in enumerate(self.objects, 1):
@@ -63,10 +64,11 @@ class Surroundings:
     def _newly_named(self) -> list[Any]:
         takes_all = not _INTROSPECTION.isdisjoint(self._names)
         return [
-            attributes.pop(name)
+            each
             for attributes in self._unnamed
             for name in list(attributes)
             if name in self._names or (takes_all and "__name__" not in attributes)
+            for each in (name, attributes.pop(name))
         ]
 
     def _referents(self, value: Any) -> Iterable[Any]:
@@ -75,12 +77,17 @@ class Surroundings:
         self.has_threads |= package in _THREADING
         if cls is FunctionType:
             return self._of_function(value)
+        if cls is CodeType:
+            self._names |= set(value.co_names) - _INTROSPECTION
+            return ()
         if issubclass(cls, ModuleType):
             if not is_library(value):
                 self._unnamed.append(dict(vars(value)))
             return os.environ.copy().values() if value is os and self._reads_environment() else ()
         if issubclass(cls, type):
-            return () if is_library(value) else [*value.__bases__, *self._attributes(vars(value))]
+            if is_library(value):
+                return self._of_library_class(value)
+            return [*value.__bases__, *self._attributes(vars(value))]
         if cls is BuiltinFunctionType:
             is_launch = type(value.__self__).__module__.startswith("forgec.")
             return [LaunchCache._owner_of(value) if is_launch else value.__self__]
@@ -88,11 +95,23 @@ class Surroundings:
             return value.ravel().tolist()
         if (array := _as_array(value)) is not None:
             self.arrays[id(value)] = array
-            self.foreign += () if array is value else (array,)
-            return ()
+            if array is value:
+                return ()
+            self.foreign.append(array)
+            return self._attributes(getattr(value, "__dict__", {}))
         if package == "forgec" and not issubclass(cls, tuple | functools.partial):
             return _of_own(value)
         return [cls, *self._of_instance(value)]
+
+    def _of_library_class(self, cls: type) -> Iterable[Any]:
+        """Its methods read attributes that no other code names, such as a `UserDict`'s `data`."""
+        if not self._by_name or package_of(cls) in ("builtins", "forgec", "logging"):
+            return ()
+        # A `torch.nn.Module` has methods such as `float`, which would lead to a whole model.
+        if "__getattr__" not in vars(cls):
+            methods = ((name, getattr(each, "fget", each)) for name, each in vars(cls).items())
+            self._unnamed.append({name: f.__code__ for name, f in methods if type(f) is FunctionType})
+        return cls.__bases__
 
     def _reads_environment(self) -> bool:
         return not self._names.isdisjoint(("environ", "getenv"))

@@ -1,6 +1,9 @@
 """`fc.torch_op` and `fc.jax_op`, under each transformation."""
 
+import collections
+import logging
 import math
+import types
 
 import numpy as np
 import pytest
@@ -106,6 +109,42 @@ def test_what_an_operator_captures_may_change_only_between_steps(torch):
             assert torch.autograd.grad(new, x)[0].tolist() == [slope, slope]
             with pytest.raises(RuntimeError, match="has changed since its forward pass"):
                 old.backward()
+
+
+def test_an_operator_sees_what_a_library_keeps_for_it(torch):
+    weight, config, names = torch.ones(1), collections.UserDict(k=1), types.SimpleNamespace(times=2)
+    weight.scale = 1
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(torch.optim.SGD([torch.ones(1)]), 0.5)
+    scheduler.optimizer.step()
+    x, log = torch.ones(1, requires_grad=True), logging.getLogger("operator")
+    for factor, change in (
+        (lambda: weight.scale, lambda: setattr(weight, "scale", 2)),
+        (lambda: config["k"], lambda: config.update(k=2)),
+        (lambda: scheduler.get_last_lr()[0], scheduler.step),
+        (
+            lambda: names.times if hasattr(names, "times") else 1 / names.over,
+            lambda: vars(names).update(over=vars(names).pop("times")),
+        ),
+    ):
+        y = fc.torch_op(lambda x, factor=factor: log.debug("called") or x * factor())(x)
+        log.info("nothing has changed")
+        assert torch.autograd.grad(y, x, retain_graph=True)[0] == y
+        change()
+        with pytest.raises(RuntimeError, match="has changed since its forward pass"):
+            y.backward()
+
+
+def test_putting_a_captured_tensor_back_leaves_its_version(torch):
+    """A checkpoint does that on any device, and on a GPU so does each function of the library."""
+    weights, x = torch.full((2,), 3.0), torch.ones(2, requires_grad=True)
+    y = (x * weights).sum()
+    stage = fc.checkpoint(lambda x: stdlib.sum(x * weights))
+    assert fc.grad(stage)(torch.ones(2)).tolist() == torch.autograd.grad(y, x)[0].tolist() == [3, 3]
+
+
+def test_jax_tells_equal_numbers_apart(jax):
+    op = fc.jax_op(np.copysign)
+    assert [op(jax.numpy.ones(()), zero) for zero in (0.0, -0.0)] == [1, -1]
 
 
 def test_autocast_does_not_reach_an_operator(torch):
