@@ -59,7 +59,7 @@ def _coarse_quotient(x: Number, y: Number) -> Number:
     A subnormal quotient can be a tie, but has so few bits that the product is then exact. The scale keeps the
     divisor and its reciprocal normal.
     """
-    scale = np.float32(2.0**24 if abs(y) < 2.0**-100 else 0.25)
+    scale = np.float32(2.0**24) if abs(y) < 2.0**-100 else np.float32(0.25)
     return x * scale * assembly("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, y * scale, pure=True)
 
 
