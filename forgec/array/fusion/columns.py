@@ -51,8 +51,9 @@ def sum_with_rows(launch: Launch, roots: Sequence[Node], device: Device) -> None
     run = Run(launch, early)
     kernels, wanted = list(schedule(run.entries, run.roots)), run.roots[-len(terms) :]
     at, kernel = next((at, each) for at, each in enumerate(kernels) if wanted[0] in each.roots)
-    where = kernel.layout
-    is_along_rows = kernel.folds and where.axes == (where.rank - 1,) and not where.reverse
+    where, rank = kernel.layout, sum(length != 1 for length in shape)
+    # In a kernel with more axes, each term would be the total of a row.
+    is_along_rows = kernel.folds and (where.rank, where.axes, where.reverse) == (rank, (rank - 1,), False)
     if not (is_along_rows and set(wanted) <= set(kernel.roots) and graph.fits(early, _bytes(early))):
         return
     summed = tuple(where.outputs[kernel.roots.index(each)] for each in wanted)

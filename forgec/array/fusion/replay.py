@@ -25,11 +25,14 @@ from forgec.array.fusion.stencils import map_stencils
 from forgec.array.fusion.tracing import Trace
 from forgec.frontend.interface import exact_key, registry
 from forgec.runtime import layout
+from forgec.runtime.checking import is_checked
 from forgec.runtime.effects import Effects
+from forgec.runtime.interop import pytorch
 from forgec.runtime.interop.foreign import is_a
 from forgec.runtime.views import Shape
 from forgec.stdlib import elementwise
 from forgec.stdlib.multiplication.functions import dot, matmul
+from forgec.stdlib.planning import tables
 from forgec.stdlib.planning.arguments import Indices
 from forgec.stdlib.planning.primitive import Primitive
 from forgec.stdlib.rows.planning import fold_rows
@@ -46,15 +49,24 @@ Slots = list[Any]
 Builder = Callable[[Slots], Any]
 
 
+def tuning() -> Hashable:
+    """What picks the library's table, and with that the shape of the columns' partial sums."""
+    return is_checked(), tables.CHOSEN.get()
+
+
 def signature(values: Sequence[Any]) -> tuple[Hashable, Slots]:
-    """All that a pure function can learn of its arguments without a launch, or None, and the arrays."""
-    key: list[Any] = []
+    """All that decides a pure function's calls of primitives, or None, and the arrays.
+
+    That includes which arrays carry a gradient, since not every kernel that fusion makes has one.
+    """
+    key: list[Any] = [tuning()]
     arrays, kinds = [], set()
     for value in values:
         cls = type(value)
         if cls is Array:
             key += value._shape, value._strides, value._dtype, value.device, value.writable
             key.append(not value._shape and value._stands_for_scalar())
+            key.append(pytorch.needs_gradient(value) and pytorch.is_recording())
         elif cls in _AS_THEY_ARE or (cls is tuple and all(type(item) is int for item in value)):
             key += cls, value
             continue
@@ -66,6 +78,7 @@ def signature(values: Sequence[Any]) -> tuple[Hashable, Slots]:
         elif is_a(value, "torch", "Tensor") and not value.is_nested:
             key += value.shape, value.layout, value.dtype, value.device
             key.append(value.layout is sys.modules["torch"].strided and value.stride())
+            key.append(value.requires_grad and pytorch.is_recording())
         else:
             return None, []
         key.append(cls)
@@ -161,9 +174,8 @@ class Writer:
     def __init__(self, arguments: list[Array], is_pure: Callable[[object], bool]) -> None:
         self.steps: list[Callable[[Slots], None]] = []
         self.writes = False
-        self._written: list[
-            int | None
-        ] = []  # the slots whose memory a call writes, though it did not make it
+        # The slots whose memory a call writes, though it did not make it.
+        self._written: list[int | None] = []
         self._is_pure = is_pure
         self._arrays = list(arguments)  # the example's, by slot
         self._arguments = len(arguments)

@@ -128,7 +128,7 @@ class Template:
                     self.kept.append(numbers[array.pointer])
             self._arguments[name] = trees.with_operands(value, parts)
         self._results = [(x.shape, x.dtype) for x in tensors[count : count + len(step.targets)]]
-        # By the cotangents' strides. None is for a backward pass that cannot be replayed.
+        # By the tuning and the cotangents' strides. None is for a backward pass that cannot be replayed.
         self._replays: dict[Hashable, Callable[[list[Any]], Tensors] | None] = {}
 
     def pull(self, kept: Tensors, given: Tensors) -> Tensors:
@@ -140,7 +140,7 @@ class Template:
             model.new_zeros(shape, dtype=dtype) if x is None else in_memory(x)
             for x, (shape, dtype) in zip(given, self._results, strict=True)
         ]
-        key, values = tuple([x.stride() for x in given]), [*kept, *given]
+        key, values = (replay.tuning(), *[x.stride() for x in given]), [*kept, *given]
         is_plain = OBSERVER.get() is None and Array not in map(type, kept)
         if is_plain and (replayed := self._replays.get(key)) is not None:
             return replayed(values)

@@ -55,3 +55,32 @@ def test_rows_that_the_registers_cannot_hold(device, plans, monkeypatch):
 
 def test_a_sum_that_the_rows_need_comes_first(device, plans):
     assert "sum_rows" not in run(plans, lambda x, _: (x - x.sum(0)).max(1), (64, 12))
+
+
+def test_a_sum_of_the_rows_totals(device, plans):
+    assert "sum_rows" not in run(plans, lambda x, _: x.max(-1).sum(0), (33, 3, 4))
+
+
+@full
+def test_a_replay_suits_the_table(device):
+    """Each table leaves another number of partial sums."""
+
+    def centred_sums(x):
+        return (x - x.max(1, keepdims=True)).sum(0, keepdims=True)
+
+    x, fused = np.arange(67 * 300, dtype=np.float32).reshape(67, 300) % 7, stdlib.fuse(centred_sums)
+    for table in (TINY, TINY, TINY, tables.shipped(device.target.name)):
+        with tables.use(table):
+            assert_same(fused(fc.to_device(x)), centred_sums(x), device)
+
+
+@full
+def test_a_norms_gradient_after_checked_mode():
+    torch = pytest.importorskip("torch")
+    x = torch.arange(67 * 40.0).reshape(67, 40) % 7
+    expected = torch.nn.functional.rms_norm(x, (40,), eps=1e-6).mul(x).sum(0)
+    for is_checked in (True, True, True, True, False):
+        weight = torch.ones(40, requires_grad=True)
+        with fc.checked(is_checked):
+            stdlib.rms_norm(x.clone().requires_grad_(), weight).backward(x)
+        torch.testing.assert_close(weight.grad, expected)

@@ -101,6 +101,24 @@ def test_arguments_that_overlap_only_at_first(device, kind):
     assert x.tolist() == [1, 1]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("at_first", ["no_grad", "enable_grad"])
+def test_a_gradient_after_calls_without_one(at_first):
+    torch = pytest.importorskip("torch")
+
+    @stdlib.fuse
+    def update(x, y):
+        x += y * y
+        return x * y
+
+    with getattr(torch, at_first)():
+        for _ in range(3):
+            update(torch.ones(2), torch.ones(2, requires_grad=at_first == "no_grad"))
+    y = torch.ones(2, requires_grad=True)
+    update(torch.ones(2), y).sum().backward()
+    assert y.grad.tolist() == [4, 4]
+
+
 @pytest.mark.parametrize(
     "function",
     [
