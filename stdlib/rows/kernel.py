@@ -46,6 +46,7 @@ def sum_rows(
     own, group = _group(policy)
     cells = policy.loads * policy.depth
     totals = tuple((each.array.dtype.type(-0.0),) * cells for each in sums.destinations)
+    assume(groups > 0)
     for first in range(0, rows, groups):
         assume(first >= 0)
         row = _row(task, rows, first + own if own < groups else rows, group, policy)

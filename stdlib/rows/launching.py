@@ -36,7 +36,7 @@ from forgec.stdlib.rows.program import Buffer, Reduction, Scan
 from forgec.stdlib.rows.stages import Job, Stages
 from forgec.stdlib.rows.task import Stash, Store, Task
 from forgec.types.arrays import VECTOR_BYTES
-from forgec.types.composites import Type
+from forgec.types.composites import Type, tuple_of
 from forgec.types.dtypes import to_dtype
 
 _DEEPEST = 16  # elements in a vector
@@ -64,7 +64,7 @@ def launch_rows(plan: Plan, job: Job, overwrites: bool, summed: Index) -> tuple[
     x, *outputs = space.place(kept + folded, line(len(kept + folded), depth))
     vectors, cluster, keeping = length // depth, 1, Keeping(ways.computed.passes, [])
     if not policy.is_held:
-        policy, cluster, keeping = _select_stash(plan, policy, vectors, ways)
+        policy, cluster, keeping = _select_stash(plan, job, policy, vectors, ways)
         if not policy.is_serial:
             keeping = keeping.fetching([at for at in own if _moves_vectors(x.sources[at], policy)], types)
     if along and is_too_idle(plan, policy, rows, length, keeping.size > 0):
@@ -99,10 +99,13 @@ def _moves_vectors(source: Strided, policy: RowPolicy) -> bool:
     return source.run == policy.depth > 1 and not source.backwards
 
 
-def _select_stash(plan: Plan, policy: RowPolicy, vectors: int, ways: Ways) -> tuple[RowPolicy, int, Keeping]:
+def _select_stash(
+    plan: Plan, job: Job, policy: RowPolicy, vectors: int, ways: Ways
+) -> tuple[RowPolicy, int, Keeping]:
     """With the cluster's size."""
-    keeping = ways.for_stash()
-    if (cluster := select_cluster(plan, policy, vectors, keeping.size)) is None:
+    keeping, steps = ways.for_stash(), dict(enumerate(job.program.steps, len(job.x.sources)))
+    totals = tuple_of([steps[at].fold.type for each in keeping.passes for at in each.reductions + each.scans])
+    if (cluster := select_cluster(plan, policy, vectors, keeping.size, totals.size)) is None:
         return policy, 1, ways.nothing
     return for_stash(plan, policy, vectors * policy.depth * keeping.size // cluster), cluster, keeping
 

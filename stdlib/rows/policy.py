@@ -85,10 +85,12 @@ def is_too_idle(plan: Plan, policy: RowPolicy, rows: int, length: int, has_stash
     return rows < _SERIAL_ROWS if policy.lanes else rows < plan.sm_count // 2 and not has_stash
 
 
-def select_cluster(plan: Plan, policy: RowPolicy, vectors: int, kept_bytes: int) -> int | None:
+def select_cluster(
+    plan: Plan, policy: RowPolicy, vectors: int, kept_bytes: int, total_bytes: int
+) -> int | None:
     """How many blocks keep a row in their shared memory, or None if they cannot.
 
-    `kept_bytes` is what later passes need of each element.
+    `kept_bytes` is what later passes need of each element, and `total_bytes` what all passes sum it into.
     """
     shared = plan.target.limits.shared_bytes
     if policy.lanes and not policy.is_serial:
@@ -96,11 +98,11 @@ def select_cluster(plan: Plan, policy: RowPolicy, vectors: int, kept_bytes: int)
     most = LARGEST_CLUSTER if plan.target.has_tma and not policy.lanes else 1
     wanted = ceil_divide(vectors * policy.depth * kept_bytes, shared // _RESIDENT)
     cluster = int(minimum(ceil_power_of_two(wanted), most))
-    fits = (
-        bind_geometry(plan, policy, 1, vectors, cluster).cells * kept_bytes
-        <= shared - shared // _STATIC_SHARE
-    )
-    return cluster if fits else None
+    # Every block has two buffers with the totals of all the cluster's warps.
+    if 2 * (cluster * policy.threads // plan.target.warp_size) * total_bytes > shared // _STATIC_SHARE:
+        return None
+    stash_bytes = bind_geometry(plan, policy, 1, vectors, cluster).cells * kept_bytes
+    return cluster if stash_bytes <= shared - shared // _STATIC_SHARE else None
 
 
 def for_stash(plan: Plan, policy: RowPolicy, stash_bytes: int) -> RowPolicy:

@@ -10,6 +10,7 @@ load waits behind a branch, every thread reaches each shuffle, and every step se
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from forgec.intrinsics import (
@@ -31,6 +32,7 @@ from forgec.intrinsics.vectors import prefetch
 from forgec.stdlib.planning.hints import Fragment, Operator
 from forgec.stdlib.planning.operands import Index, line, unravel
 from forgec.stdlib.planning.operators import Maybe, join
+from forgec.stdlib.planning.placement import vector_length
 from forgec.stdlib.rows.group import ThreadGroup
 from forgec.stdlib.rows.policy import RowPolicy
 from forgec.stdlib.rows.program import Pass, Scan
@@ -97,7 +99,8 @@ class Row(NamedTuple):
         """Commits one group of copies to shared memory, which is empty past the row's end."""
         depth = self.policy.depth
         if start < self.task.vectors:
-            for slot, (origin, _) in unroll(zip(self._slots(start), self._fragments(start), strict=True)):
+            slots = self._slots(start, depth)
+            for slot, (origin, _) in unroll(zip(slots, self._fragments(start), strict=True)):
                 for at in unroll(each.fetched):
                     source = self.task.sources[at]
                     index = source.locate(origin, (0,) * len(source.axes), depth)
@@ -251,27 +254,28 @@ class Row(NamedTuple):
 
     def _keep(self, each: Pass, values: Values, start: int) -> None:
         """A thread reads only what it has kept itself, so that takes no barrier."""
-        depth = self.policy.depth
         for at in unroll(each.kept):
-            for k, slot in unroll(enumerate(self._slots(start))):
-                vstore(self._stash(at), slot, values[at][k * depth : (k + 1) * depth], aligned=True)
+            stash = self._stash(at)
+            width = _slot_width(self.policy, stash.itemsize)
+            for k, slot in unroll(enumerate(self._slots(start, width))):
+                vstore(stash, slot, values[at][k * width : (k + 1) * width], aligned=True)
 
     def _restore(self, each: Pass, values: Values, start: int) -> Values:
         for at in unroll(each.restored):
             stash = self._stash(at)
-            vectors = tuple(
-                vload(stash, slot, self.policy.depth, aligned=True) for slot in self._slots(start)
-            )
+            width = _slot_width(self.policy, stash.itemsize)
+            vectors = tuple(vload(stash, slot, width, aligned=True) for slot in self._slots(start, width))
             values = _with(values, at, _joined(vectors))
         return values
 
     def _stash(self, number: int) -> Any:
         return dynamic_shared(self.task.stashes[number].type, offset=self.task.stashes[number].offset)
 
-    def _slots(self, start: int) -> Index:
-        """Where a thread's vectors start in its block's stash. Striping them avoids bank conflicts."""
-        first, size = start // cluster_size() + thread_idx(), block_dim()
-        return tuple((first + k * size) * self.policy.depth for k in range(self.policy.loads))
+    def _slots(self, start: int, width: int) -> Index:
+        """Where a thread's elements lie in its block's stash, in striped runs of `width`."""
+        split = self.policy.depth // width
+        first, size = start // cluster_size() * split + thread_idx(), block_dim()
+        return tuple((first + k * size) * width for k in range(self.policy.loads * split))
 
     def _places(self, start: int) -> Index:
         """Threads take vectors in turn (striped), or where order matters, in runs (blocked)."""
@@ -306,6 +310,12 @@ class Row(NamedTuple):
 @compile_time
 def _peeled(policy: RowPolicy) -> tuple[RowPolicy, RowPolicy]:
     return policy._replace(is_whole=True), policy._replace(is_whole=True, loads=1)
+
+
+@compile_time
+def _slot_width(policy: RowPolicy, itemsize: int) -> int:
+    """A vector of a wider type than the row's is split, since its stride would cause bank conflicts."""
+    return policy.depth if policy.is_serial else math.gcd(policy.depth, vector_length(itemsize))
 
 
 def _total(op: Operator, vectors: Any, counts: Any, all_count: bool) -> Any:

@@ -110,6 +110,26 @@ def test_in_place_without_races(device, size_class, plans):
     assert_same(on_device, x)
 
 
+@full
+@pytest.mark.parametrize("size_class", ["stash", "cluster"], indirect=True)
+def test_a_stash_of_a_wider_type_than_the_rows(device, size_class):
+    def widened(x):
+        wide = (x.astype(np.int32) * 1000 - 7) * 3 + 1
+        return ((wide - wide.min(-1, keepdims=True)) % 101).astype(np.int16)
+
+    x = integers((2, 2200)).astype(np.int16)
+    with fc.checked():
+        assert_same(stdlib.fuse(widened)(fc.to_device(x)), widened(x), device)
+
+
+@full
+def test_more_totals_than_a_cluster_has_room_for(device):
+    fused = stdlib.fuse(lambda x: x + sum((x * k).var(-1, keepdims=True) for k in range(9)))
+    with fc.checked():
+        result = fused(fc.arange(190_000).reshape(1, -1) % 2 * 2.0)
+    np.testing.assert_allclose(result.numpy()[0, :2], [204, 206])
+
+
 @pytest.mark.parametrize("length", [2, pytest.param(33, marks=full), 160, pytest.param(70_000, marks=full)])
 def test_the_devices_own_table(device, length):
     x = integers((9, length))
