@@ -111,10 +111,11 @@ class Fused(pickling.FunctionLike, Generic[_P]):
             if trace is None and not wrapping.originals and self._joins(OBSERVER.get()):
                 return self._function(*args, **kwargs)
             trace = trace or Trace(self._math)
+            reach = functools.cache(lambda: Reach((self._function, *args, *kwargs.values()), _MOST_REACHED))
+            trace.is_sequential = lambda: reach().is_sequential
             if shared := [array for array in wrapping.arrays if is_shared(array)]:
-                reach = Reach((self._function, *args, *kwargs.values()), _MOST_REACHED)
-                known = reach.objects
-                if reach.is_closed:
+                known = reach().objects
+                if reach().is_closed:
                     trace.sealed = {id(array.owner): array.owner for array in shared}
             result = trace.run(self._function, args, kwargs)
         finally:

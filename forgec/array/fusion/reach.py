@@ -20,6 +20,7 @@ _GPU_LIBRARIES = frozenset(("torch", "cupy", "jax", "jaxlib"))
 _ARRAY_LIBRARIES = _GPU_LIBRARIES | {"numpy", "ml_dtypes"}
 # The globals of these packages hold none of a program's arrays or settings.
 _LIBRARIES = _ARRAY_LIBRARIES | {"forgec"} | sys.stdlib_module_names - {"__main__"}
+_THREAD_LIBRARIES = frozenset("_queue _thread asyncio concurrent multiprocessing queue threading".split())
 _REFLECTION = frozenset(("globals", "eval", "exec", "__import__", "import_module", "modules", "_getframe"))
 _PLAIN_HOLDERS = frozenset((tuple, list, dict, CellType, BuiltinFunctionType, MethodType, functools.partial))
 # Instances of these classes refer to nothing that can change.
@@ -64,17 +65,19 @@ def is_library(value: ModuleType | FunctionType | type) -> bool:
 
 
 class Reach:
-    """The objects that some roots lead to, up to a limit on their number."""
+    """The objects that some roots lead to, up to a limit on the number that are not arrays."""
 
     def __init__(self, roots: Iterable[Any], limit: int) -> None:
         self.objects: dict[int, Any] = {}
         # Whether it is certain that none of them lets another library write to memory.
         self.is_closed = True
+        # Whether it is certain that none of them can start another thread, wait for one or wake one.
+        self.is_sequential = True
         queue = list(roots)
         for value in queue:
             if value is not None and id(value) not in self.objects and not is_atom(value):
-                if len(self.objects) == limit:
-                    self.is_closed = False
+                if (limit := limit - (not issubclass(type(value), View))) < 0:
+                    self.is_closed = self.is_sequential = False
                     break
                 self.objects[id(value)] = value
                 queue += self._referents(value)
@@ -85,6 +88,8 @@ class Reach:
             return ()
         if cls in _PLAIN_HOLDERS:
             return gc.get_referents(value)
+        named = value if issubclass(cls, ModuleType | FunctionType | type) else cls
+        self.is_sequential &= package_of(named) not in _THREAD_LIBRARIES
         if cls is FunctionType:
             return self._of_function(value)
         if issubclass(cls, ModuleType):
@@ -116,6 +121,7 @@ class Reach:
         if not is_library(function):
             names, reflects, _ = uses(function.__code__)
             self.is_closed &= not reflects
+            self.is_sequential &= not reflects
             found += map(function.__globals__.get, names)
         return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,8 @@ class Recorder:
     def __init__(self) -> None:
         # By id, the owners of other libraries' memory that the function can reach only through forgec.
         self.sealed: dict[int, object] = {}
+        # Whether the function cannot let another thread see an array, so that a write to it may wait.
+        self.is_sequential: Callable[[], bool] = lambda: True
         self._freezer = Freezer()
         self._writes = Writes()
 

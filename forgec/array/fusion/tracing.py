@@ -211,7 +211,7 @@ class Trace(Evaluator, Deferred):
         if can_share and old != new:
             node = Node(Kind.MAP, Through(alone, old), [node], node.shape, old)
         self._writes.add(target, node, can_share)
-        if not (can_wait and self.is_private(target)):
+        if not (can_wait and self.is_private(target) and self.is_sequential()):
             self._flush()
         return True
 

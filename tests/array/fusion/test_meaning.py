@@ -326,6 +326,16 @@ def test_another_thread_may_be_handed_a_result(device):
         assert fused(fc.ones(2)).tolist() == [3, 3]
 
 
+def test_another_thread_sees_a_write(device):
+    @stdlib.fuse
+    def bump(x, pool):
+        x += 1
+        return pool.submit(x.tolist).result()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert bump(fc.ones(2), pool) == [2, 2]
+
+
 def test_a_total_that_does_not_fit_its_element_is_an_error(device):
     @stdlib.fuse
     def count(x, counts):
