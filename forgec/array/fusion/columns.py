@@ -20,6 +20,7 @@ from forgec.array.fusion.graph import Kind, Node, leaf
 from forgec.array.fusion.scheduler import schedule
 from forgec.array.fusion.writes import carries_gradient
 from forgec.backends.device import Device
+from forgec.backends.registry import find_target
 from forgec.stdlib import statistics
 from forgec.stdlib.planning import operators, tables
 from forgec.stdlib.planning.accumulators import Through
@@ -36,14 +37,15 @@ class _Finish(NamedTuple):
         return self.reduction.result(total, int(rows))
 
 
-def sum_with_rows(launch: Launch, roots: Sequence[Node], device: Device) -> None:
+def sum_with_rows(launch: Launch, roots: Sequence[Node], device: Device, target: str | None) -> None:
     """Where that pays, stores the roots that need no column's sum, and puts partial sums beneath the rest."""
     nodes = graph.in_order(root for root in roots if root.has_folds)
     sums = [node for node in nodes if _sums_columns(node)]
     if not sums or carries_gradient(roots):
         return
     shape = sums[0].function.over
-    if not pays_to_sum(tables.table_for(device.target), math.prod(shape[:-1]), shape[-1]):
+    table = tables.table_for(device.target if target is None else find_target(target))
+    if not pays_to_sum(table, math.prod(shape[:-1]), shape[-1]):
         return
     sums = [each for each in sums if each.function.over == shape and _are_free(each.operands, sums)]
     terms = [_term(each) for each in sums]

@@ -24,6 +24,7 @@ class Evaluator(Recorder):
     def __init__(self, math: str) -> None:
         super().__init__()
         self.math = math
+        self._target: str | None = None  # what the kernels are chosen for, if not the arrays' device
         self._outer = OBSERVER.get()
         self._settings = settings.current()
         self._is_open = True
@@ -127,7 +128,8 @@ class Evaluator(Recorder):
 
     def _launch_roots(self, arrays: list[Pending], writes: Writes) -> None:
         if arrays and not writes.targets and not isinstance(self._outer, Deferred):
-            columns.sum_with_rows(self._launch_deferred, [array.node for array in arrays], arrays[0].device)
+            nodes = [array.node for array in arrays]
+            columns.sum_with_rows(self._launch_deferred, nodes, arrays[0].device, self._target)
             arrays = _unstored(arrays)
         if roots := [array.node for array in arrays] + writes.roots():
             outs = [None] * len(arrays) + writes.targets

@@ -42,6 +42,13 @@ def test_the_inputs_are_read_once(device, plans, shape):
 
 
 @full
+def test_the_kernels_of_another_target():
+    x, weight = np.ones((67, 300), np.float32), np.ones(300, np.float32)
+    first, *_ = stdlib.fuse(both_ways).kernels(x, weight, target="sm_90")
+    assert "sum_rows" in first.ptx and not first.resources.spill_bytes
+
+
+@full
 def test_without_races(device, plans):
     with fc.checked():
         run(plans, both_ways, (67, 100))
