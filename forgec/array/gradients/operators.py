@@ -139,7 +139,7 @@ class Operator:
         """If it has never changed, the host need not wait for the receipt."""
         state = digest(self._function) % 2**64
         with unrecorded():
-            return self._states == {state} or state == int(receipt.numpy().view(np.uint64)[0])
+            return self._states == {state} or state == receipt.numpy().view(np.uint64).item()
 
     def backward(
         self,

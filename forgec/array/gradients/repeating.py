@@ -242,14 +242,17 @@ class _Node:
         self.kept: list[Any] | None = [tensors[number].detach() for number in template.kept]
         self._versions = [x._version for x in self.kept]
         self._saved: list[Saved] = []
+        if self.kept:
+            _nodes[id(self)] = self
 
     def is_stale(self) -> bool:
         return [x._version for x in self.kept or ()] != self._versions
 
     def before_writing(self, storage: int, savings: Savings) -> None:
-        if not (self._saved or self.is_stale()):
-            if any(x.untyped_storage().data_ptr() == storage for x in self.kept or ()):
-                self._saved = [savings.save(pytorch.view_of(x)) for x in self.kept or ()]
+        kept = self.kept or ()
+        if any(x.untyped_storage().data_ptr() == storage for x in kept) and not self.is_stale():
+            self._saved = [savings.save(pytorch.view_of(x)) for x in kept]
+            _nodes.pop(id(self), None)
 
     def backward(self, given: Tensors) -> Tensors:
         if self.kept is None:
@@ -263,7 +266,8 @@ class _Node:
 
 
 _templates: dict[Hashable, Template] = {}
-_nodes: weakref.WeakSet[_Node] = weakref.WeakSet()
+# By id, those that watch their tensors themselves. Other threads add to it, so only `valuerefs` may list it.
+_nodes: weakref.WeakValueDictionary[int, _Node] = weakref.WeakValueDictionary()
 
 
 def join(primitive: Primitive, args: Arguments, kwargs: Keywords, steps: Sequence[Step], result: Any) -> bool:
@@ -296,8 +300,9 @@ def repeat(primitive: Primitive, args: Arguments, kwargs: Keywords) -> Any:
 
 def before_writing(storage: int, savings: Savings) -> None:
     """A kernel may overwrite what a node has kept, so `savings` takes that over, and will copy it."""
-    for node in list(_nodes):
-        node.before_writing(storage, savings)
+    for reference in _nodes.valuerefs():
+        if (node := reference()) is not None:
+            node.before_writing(storage, savings)
 
 
 @functools.cache
@@ -311,7 +316,6 @@ def _applier() -> Callable[..., Any]:
             results = result if type(result) is tuple else (result,)
             context.node = _Node(template, tensors + results + residuals)
             context.set_materialize_grads(False)
-            _nodes.add(context.node)
             return result
 
         @staticmethod

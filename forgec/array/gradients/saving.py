@@ -85,11 +85,11 @@ class Savings:
     def before_writing(self, views: Iterable[View]) -> None:
         for view in views:
             is_own = isinstance(view.owner, Allocation)
-            group = self._own.get(view.owner, {}) if is_own else self._shared  # type: ignore[call-overload]
-            for key, saved in list(group.items()):
-                if saved.array.overlaps(view):
+            group = self._own.get(view.owner, _Group()) if is_own else self._shared  # type: ignore[call-overload]
+            for reference in group.valuerefs():  # Unlike `items`, it lets other threads save meanwhile.
+                if (saved := reference()) is not None and saved.array.overlaps(view):
                     saved.detach()
-                    group.pop(key, None)
+                    group.pop(reference.key, None)
 
     def detach_all(self) -> None:
         """Copies all that anything but a step could still write to."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from forgec.array import creation
 from forgec.array.core import Array
-from forgec.array.gradients.operators import RECEIPT, Operator, Outline
+from forgec.array.gradients.operators import RECEIPT, Operator, Outline, Results
 from forgec.array.gradients.torch_backward import in_callers_context, in_memory
 from forgec.backends.device import Allocation, Device
 from forgec.backends.registry import find_device
@@ -18,12 +18,11 @@ from forgec.runtime.interop import pytorch
 from forgec.runtime.streams import current_queue, use_queue
 
 # `kinds` has a letter for each argument: t for the next tensor, s for the next number, and n for None.
-# The last result is the operator's receipt, which is empty unless it `records`.
+# The last result is the operator's receipt, whose rows are empty unless it `records`. It has a second axis if
+# the function gives a tuple, since shapes are all that a trace learns of a call.
 _FORWARD = "(Tensor[] tensors, Scalar[] numbers, str kinds, bool records) -> Tensor[]"
 # `tensors` has the arguments, the cotangents and the receipt. `wanted` has the places that need gradients.
 _BACKWARD = "(Tensor[] tensors, Scalar[] numbers, str kinds, int[] wanted) -> Tensor[]"
-
-_NO_RECEIPT = RECEIPT._replace(shape=(0,))
 
 _serial_numbers = itertools.count()
 
@@ -36,14 +35,14 @@ def torch_op(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     import torch
 
-    operator = Operator(function)
+    bodies = _Bodies(Operator(function))
     name = "".join(c for c in getattr(function, "__name__", "") if c.isascii() and c.isalnum())
     name = f"forgec::op{next(_serial_numbers)}_{name}"
-    forward = torch.library.custom_op(name, _Bodies(operator).forward, mutates_args=(), schema=_FORWARD)
+    forward = torch.library.custom_op(name, bodies.forward, mutates_args=(), schema=_FORWARD)
     backward = torch.library.custom_op(
-        f"{name}_backward", in_callers_context(_Bodies(operator).backward), mutates_args=(), schema=_BACKWARD
+        f"{name}_backward", in_callers_context(bodies.backward), mutates_args=(), schema=_BACKWARD
     )
-    forward.register_fake(_Bodies(operator).fake)
+    forward.register_fake(bodies.fake)
     backward.register_fake(
         lambda tensors, numbers, kinds, wanted: [_empty_like(tensors[at]) for at in wanted]
     )
@@ -80,7 +79,7 @@ def torch_op(function: Callable[..., Any]) -> Callable[..., Any]:
             results = transformable.apply((numbers, kinds, torch.is_grad_enabled()), *tensors)
         else:
             results = forward(tensors, numbers, kinds, torch.is_grad_enabled())
-        return results[0] if len(results) == 2 else tuple(results[:-1])
+        return results[0] if results[-1].ndim == 1 else tuple(results[:-1])
 
     return call
 
@@ -123,17 +122,19 @@ class _Bodies:
         numbers = [x.node.guard_int("", 0) if isinstance(x, torch.SymInt) else _plain(x) for x in numbers]
         with _disable_current_modes(), _without_autocast():
             results = self._operator.results(_device_of(tensors[0]), _arguments(outlines, numbers, kinds))
-        outlines = [*results.outlines, RECEIPT if records else _NO_RECEIPT]
-        return [_empty(tensors[0], outline) for outline in outlines]
+        return [_empty(tensors[0], outline) for outline in (*results.outlines, _receipt(results, records))]
 
     def forward(self, tensors: Any, numbers: Any, kinds: str, records: bool) -> list[Any]:
         arrays = _as_arrays(tensors)
-        device = arrays[0].device
+        device, args = arrays[0].device, _arguments(arrays, numbers, kinds)
         with use_queue(current_queue(device, arrays)), _without_autocast():
-            results = self._operator.forward(device, _arguments(arrays, numbers, kinds))
+            results = self._operator.forward(device, args)
+            outline = _receipt(self._operator.results(device, args), records)
             if records:
-                return _as_tensors([*results, self._operator.receipt(device)], tensors[0])
-            return [*_as_tensors(results, tensors[0]), _empty(tensors[0], _NO_RECEIPT)]
+                return _as_tensors(
+                    [*results, self._operator.receipt(device).reshape(outline.shape)], tensors[0]
+                )
+            return [*_as_tensors(results, tensors[0]), _empty(tensors[0], outline)]
 
     def backward(self, tensors: Any, numbers: Any, kinds: str, wanted: Any) -> list[Any]:
         arrays, places = _as_arrays(tensors), [at for at, kind in enumerate(kinds) if kind == "t"]
@@ -141,6 +142,11 @@ class _Bodies:
         with use_queue(current_queue(arrays[0].device, arrays)), _without_autocast():
             gradients = self._operator.backward(args, [places[at] for at in wanted], cotangents, arrays[-1])
             return _as_tensors(gradients, tensors[0])
+
+
+def _receipt(results: Results, records: bool) -> Outline:
+    row = RECEIPT.shape if records else (0,)
+    return RECEIPT._replace(shape=row if results.is_single else (1, *row))
 
 
 def _without_autocast() -> Any:

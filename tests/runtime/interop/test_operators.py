@@ -147,6 +147,16 @@ def test_jax_tells_equal_numbers_apart(jax):
     assert [op(jax.numpy.ones(()), zero) for zero in (0.0, -0.0)] == [1, -1]
 
 
+def test_a_tuple_of_one_result_stays_a_tuple(torch):
+    op = fc.torch_op(lambda x: (2 * x,))
+    for f in (op, torch.compile(op, fullgraph=True, backend="aot_eager")):
+        x = torch.ones(1, 2, requires_grad=True)
+        (y,) = f(x)
+        assert y.tolist() == torch.autograd.grad(y.sum(), x)[0].tolist() == [[2, 2]]
+        with torch.no_grad():
+            assert type(f(x)) is tuple
+
+
 def test_autocast_does_not_reach_an_operator(torch):
     op, x = fc.torch_op(lambda x: x * (3 if torch.is_autocast_enabled("cpu") else 2)), torch.ones(1)
     with torch.autocast("cpu"):

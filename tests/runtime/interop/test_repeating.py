@@ -1,6 +1,8 @@
 """A call on tensors that is like an earlier one joins torch's graph without a tape, and means the same."""
 
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,6 +138,26 @@ def test_a_kernel_may_overwrite_what_was_kept_and_torch_may_not(torch):
     square[1, 1](b)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.backward()
+
+
+def test_threads_may_build_graphs_at_once(torch):
+    def train(_):
+        w = random(torch)
+        ours, theirs = 1 * w, 1 * w
+        for _ in range(20):
+            ours, theirs = stdlib.map(np.add, stdlib.map(np.sin, ours), w), theirs.sin() + w
+            ours = stdlib.map(np.sin, ours, out=ours)
+            theirs = theirs.sin()
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), w) for y in (ours, theirs)))
+
+    train(0)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(train, range(12)))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_node_frees_what_it_kept(torch):
