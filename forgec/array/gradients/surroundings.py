@@ -6,10 +6,12 @@ The tape sees only forgec's own operations. This is how it learns what else a fu
 from __future__ import annotations
 
 import collections
+import contextlib
 import contextvars
 import functools
 import gc
 import math
+import operator
 import os
 import sys
 import weakref
@@ -77,6 +79,14 @@ class Surroundings:
         self.has_threads |= package in _THREADING
         if cls is FunctionType:
             return self._of_function(value)
+        if package == "logging":  # Its caches change at any time, and it gives nothing back.
+            return ()
+        if value is getattr or cls is operator.attrgetter:
+            self._names.add("getattr")
+        if cls in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                return [value.__reduce_ex__.__self__]  # It passes each lookup on to its object.
+            return ()
         if cls is CodeType:
             self._names |= set(value.co_names) - _INTROSPECTION
             return ()
@@ -87,7 +97,7 @@ class Surroundings:
         if issubclass(cls, type):
             if is_library(value):
                 return self._of_library_class(value)
-            return [*value.__bases__, *self._attributes(vars(value))]
+            return [cls, *value.__bases__, *self._attributes(vars(value))]
         if cls is BuiltinFunctionType:
             is_launch = type(value.__self__).__module__.startswith("forgec.")
             return [LaunchCache._owner_of(value) if is_launch else value.__self__]
@@ -105,7 +115,7 @@ class Surroundings:
 
     def _of_library_class(self, cls: type) -> Iterable[Any]:
         """Its methods read attributes that no other code names, such as a `UserDict`'s `data`."""
-        if not self._by_name or package_of(cls) in ("builtins", "forgec", "logging"):
+        if not self._by_name or package_of(cls) in ("builtins", "forgec"):
             return ()
         # A `torch.nn.Module` has methods such as `float`, which would lead to a whole model.
         if "__getattr__" not in vars(cls):

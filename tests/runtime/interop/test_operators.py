@@ -3,7 +3,9 @@
 import collections
 import logging
 import math
+import operator
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -111,14 +113,19 @@ def test_what_an_operator_captures_may_change_only_between_steps(torch):
                 old.backward()
 
 
-def test_an_operator_sees_what_a_library_keeps_for_it(torch):
+def test_an_operator_sees_what_it_reads_indirectly(torch):
     weight, config, names = torch.ones(1), collections.UserDict(k=1), types.SimpleNamespace(times=2)
     weight.scale = 1
     scheduler = torch.optim.lr_scheduler.ExponentialLR(torch.optim.SGD([torch.ones(1)]), 0.5)
     scheduler.optimizer.step()
+    settings, scale_of = Settings(), operator.attrgetter("scale")
+    proxy, configured = weakref.proxy(settings), type("Meta", (type,), {"scale": 1})("Configured", (), {})
     x, log = torch.ones(1, requires_grad=True), logging.getLogger("operator")
     for factor, change in (
         (lambda: weight.scale, lambda: setattr(weight, "scale", 2)),
+        (lambda: proxy.scale, lambda: setattr(settings, "scale", 3)),
+        (lambda: scale_of(settings), lambda: setattr(settings, "scale", 4)),
+        (lambda: configured.scale, lambda: setattr(type(configured), "scale", 2)),
         (lambda: config["k"], lambda: config.update(k=2)),
         (lambda: scheduler.get_last_lr()[0], scheduler.step),
         (
