@@ -37,6 +37,27 @@ def test_like_and_device_choose_where_an_array_is_made(device):
         xp.asarray(a, device=device, copy=False)
 
 
+def test_an_array_of_the_host_is_written_where_it_is():
+    def write(np, a):
+        np.nan_to_num(a, copy=False)
+        np.copyto(a[0], 1.0)
+        np.fill_diagonal(a, 2)
+        np.put(a, np.asarray([3]), 3)
+        np.putmask(a, a == 0, 4)
+        np.place(a[2], a[2] == 4, [5, 6])
+        np.put_along_axis(a, np.asarray([[2]]), 7, 0)
+        return a
+
+    a = np.full((3, 3), np.nan)
+    with xp.cuda.Device():
+        fc.use_device(CpuDevice(find_target("cpu")))
+        same(write(xp, a.copy()), write(np, a))
+        with pytest.raises(ValueError, match="copy it there"):
+            np.copyto(a, xp.zeros(3))
+    with pytest.raises(TypeError, match="not a list"):
+        xp.put([1, 2], 0, 3)
+
+
 def test_an_elements_value_becomes_an_array_of_its_own(device):
     a = xp.zeros(2)
     first = xp.asarray(a[0])

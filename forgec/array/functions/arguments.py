@@ -85,6 +85,13 @@ def as_array(x: Any, device: creation.Where = None, dtype: Any = None) -> Array:
     return array if is_placed or array.device is find_device(device) else creation.to_device(array, device)
 
 
+def as_target(x: Any) -> Array:
+    """An array that is to be written. It stays where it is, since a write to a copy would be lost."""
+    if not isinstance(x, Array) and adopt(x) is None:
+        raise TypeError(f"only an array can be written in place, and not a {type(x).__name__}")
+    return creation.asarray(x)
+
+
 def _holds_arrays(x: Any) -> bool:
     return _first_device(x) is not None and not isinstance(x, Array)
 

@@ -13,7 +13,7 @@ from forgec.array.core import Array, is_fortran
 from forgec.array.creation import Where
 from forgec.array.dispatch import IMPLEMENTATIONS, Function
 from forgec.array.functions import indexing, ufuncs
-from forgec.array.functions.arguments import as_array, as_operand, implements
+from forgec.array.functions.arguments import as_array, as_operand, as_target, implements
 from forgec.array.functions.ufuncs import UfuncLoop, compute, kind_of, run
 from forgec.frontend.interface import Boxed
 from forgec.runtime import layout
@@ -92,6 +92,7 @@ def where(condition: Any, *choices: Any) -> Any:
 
 @implements(0)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    dst = as_target(dst)
     (src,) = ufuncs.as_operands((src,), (dst,)) or (src,)
     if (kind := kind_of(src)) is not None:
         if not np.can_cast(_common(src, dst) if kind.weak else kind.cls, dst.dtype, casting):
@@ -106,7 +107,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         if kind_of(mask) is not BOOL:
             raise TypeError("`where` must be a bool, or an array of bools")
         src = IMPLEMENTATIONS[np.where](mask, src, old)
-    indexing.write(_operands(dst)[0] if dst.shape else dst, ..., src)
+    indexing.write(dst, ..., src)
 
 
 @implements(0)
@@ -182,8 +183,9 @@ def strong(*given: Any) -> list[Any]:
     return [np.asarray(x)[()] if type(x) in BY_CLASS else x for x in _operands(*given)]
 
 
-@implements()
-def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+@implements(0)
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    x = as_array(x) if copy else as_target(x)
     if x.dtype.kind in "biu":
         return x.copy() if copy else x
     limits, cls = float_info(x.dtype), x.dtype.type

@@ -16,6 +16,7 @@ from forgec.array.functions.arguments import (
     as_arrays,
     as_indices,
     as_operand,
+    as_target,
     flat_unless,
     implements,
     into,
@@ -65,8 +66,9 @@ def take_along_axis(arr: Array, indices: Any, axis: int | None = -1) -> Array:
     return arr[_key_along(arr, indices, axis)]
 
 
-@implements()
-def put_along_axis(arr: Array, indices: Any, values: Any, axis: int | None) -> None:
+@implements(0)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    arr = as_target(arr)
     if axis is None:
         index = as_indices(indices, arr)
         return put(arr, index, shapes.broadcast_to(as_array(values, arr.device), index.shape))
@@ -78,8 +80,9 @@ def _cycled(values: Any, a: Array, shape: Any) -> Array:
     return joining.resize(making.asarray(values, a.dtype, device=a.device), shape)
 
 
-@implements()
-def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+@implements(0)
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    a = as_target(a)
     index, target = _within(as_indices(ind, a).reshape(-1), a.size, mode), shapes.atleast_1d(a)
     if np.size(v):
         # The first axis keeps the quotient whole, so that it reports an index that is out of bounds.
@@ -94,14 +97,16 @@ def _digits(index: Array, shape: Sequence[int]) -> tuple[Array, ...]:
     return index, *digits
 
 
-@implements()
-def putmask(a: Array, mask: Any, values: Any) -> None:
+@implements(0)
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    a = as_target(a)
     if np.size(values):
         numerics.copyto(a, _cycled(values, a, a.shape), where=_mask(mask, a).reshape(a.shape))
 
 
-@implements()
-def place(arr: Array, mask: Any, vals: Any) -> None:
+@implements(0)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    arr = as_target(arr)
     put(arr, flatnonzero(_mask(mask, arr).reshape(arr.shape)), vals)
 
 
@@ -109,8 +114,9 @@ def _mask(x: Any, a: Array) -> Array:
     return making.asarray(x, bool, device=a.device)
 
 
-@implements()
-def fill_diagonal(a: Array, val: Any) -> None:
+@implements(0)
+def fill_diagonal(a: Any, val: Any) -> None:
+    a = as_target(a)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"an array of shape {a.shape} has no main diagonal")
     length = min(a.shape)
