@@ -1,4 +1,4 @@
-"""What scripts for CuPy call to choose a device and to wait for it. They work on every backend."""
+"""What scripts for CuPy call to choose a device, and to wait for it or time it, on any backend."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any, Self
 from forgec.backends.registry import CHOSEN, default_device, peer_devices, use_device
 from forgec.runtime import streams
 
-__all__ = ["Device", "Stream", "get_current_stream", "runtime"]
+__all__ = ["Device", "Event", "Stream", "get_current_stream", "get_elapsed_time", "runtime"]
 
+Event, get_elapsed_time = streams.Event, streams.Event.elapsed_time
 get_current_stream = streams.current_stream
 runtime = SimpleNamespace(deviceSynchronize=streams.synchronize, getDeviceCount=lambda: len(peer_devices()))
 

@@ -143,7 +143,9 @@ def test_distributions_have_their_means_and_variances(device):
 def test_cupys_ways_to_choose_a_device_and_to_wait(device):
     with xp.cuda.Device(device.index) as chosen, xp.cuda.Stream(non_blocking=True):
         assert xp.cuda.get_current_stream()._queue is not xp.cuda.Stream.null._queue is device.default_queue
+        start = xp.cuda.Event().record()
         a = xp.fuse()(lambda a: a + 1)(xp.zeros(2))
+        assert xp.cuda.get_elapsed_time(start, xp.cuda.Event().record()) > 0
     chosen.synchronize()
     xp.get_default_memory_pool().free_all_blocks()
     assert xp.get_default_memory_pool().used_bytes() >= a.nbytes * device.name.startswith("cuda")
