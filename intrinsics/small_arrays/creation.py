@@ -62,7 +62,7 @@ def _asarray(b: Builder, a: AbstractValue, dtype: AbstractValue = NONE) -> Abstr
     if not is_array(a) or not (is_none(dtype) or _element(dtype) is a.element):
         return _array(b, a, dtype)
     if isinstance(a, ArrayView):
-        return dataclasses.replace(a, shape=tuple(map(Static, constant_shape(b, a.shape))))
+        return dataclasses.replace(a, shape=tuple(map(Static, constant_shape(b, a.shape))), is_flat=False)
     return a
 
 

@@ -16,6 +16,7 @@ from forgec.stdlib.planning import arguments, inference
 from forgec.stdlib.planning.accumulators import Through, accumulation
 from forgec.stdlib.planning.hints import DeviceArray, Folding, Operator, Out
 from forgec.stdlib.planning.operands import Index, Input, Output, alone
+from forgec.stdlib.planning.operators import ADDS, MULTIPLIES, is_among
 from forgec.stdlib.planning.placement import ceil_divide, views_of
 from forgec.stdlib.planning.plan import Plan
 from forgec.stdlib.planning.primitive import Primitive
@@ -54,7 +55,7 @@ def scatter_reduce(plan: Plan, out: Out, indices: object, values: object, op: Op
     held, picks = inference.element_of(plan.target, old), arguments.shape_of(index)
     split = Results(plan, out, shape, held).split
     x = arguments.broadcast(arguments.as_input(values, "values"), picks + shape[rank:], "values")
-    x, type_ = _typed(plan, x, held)
+    x, type_ = _typed(plan, x, held, op)
     fold = accumulation(plan, x, op, None, None, type_).fold
     count, columns = math.prod(picks), math.prod(shape[rank:])
     if not count or not columns:
@@ -77,17 +78,19 @@ def scatter_reduce(plan: Plan, out: Out, indices: object, values: object, op: Op
     return out
 
 
-def _typed(plan: Plan, x: Input, held: Type) -> tuple[Input, Type]:
+def _typed(plan: Plan, x: Input, held: Type, op: Operator) -> tuple[Input, Type]:
     """The values, and the type in which they meet elements of the type `held`."""
     if not views_of(x):
         return arguments.adapted(x, held, "values", exact=True), held
     given = inference.element_of(plan.target, x)
     if not (isinstance(given, Scalar) and isinstance(held, Scalar)):
         return x, held
-    if _KINDS[given.kind] > _KINDS[held.kind]:
-        raise TypeError(f"`out` holds {held}, but `values` holds {given}: convert one of them")
-    common = promote(given, held)
-    return x, common if _KINDS[common.kind] == _KINDS[held.kind] else held
+    if _KINDS[(common := promote(given, held)).kind] == _KINDS[held.kind]:
+        return x, common
+    # No integer holds both uint64 and a signed type. The values may wrap only if that changes no result.
+    if given.is_integer and held.is_integer and is_among(op, ADDS + MULTIPLIES):
+        return x, held
+    raise TypeError(f"`out` holds {held}, but `values` holds {given}: convert one of them")
 
 
 def _sorted_rows(

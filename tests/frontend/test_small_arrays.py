@@ -184,6 +184,7 @@ p.flat[2:] += 1
 own *= 2
 p.flat[:3] = p.flat[1:4]
 v[1], v[2] = before, own""",
+    "flat as an array": "a = np.asarray(p.flat)[1:4]\np[0] = 9\nv[0] = a",
     "flat that is only read": "v[0, 0] = sum(p.flat[n : 3 * n])",
     "totals that start as numbers": """
 def add_up(count):

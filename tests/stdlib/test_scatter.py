@@ -66,6 +66,8 @@ def test_mistakes_change_nothing(device):
         stdlib.scatter_reduce(out, fc.ones(3), ones)
     with pytest.raises(TypeError, match="holds float64"):
         stdlib.scatter_reduce(out, ones, fc.ones(3))
+    with pytest.raises(TypeError, match="holds uint64"):
+        stdlib.scatter_reduce(out, ones, ones.view(np.uint64), min)
     with pytest.raises(ValueError, match="broadcast"):
         stdlib.scatter_reduce(out, ones, out)
     with pytest.raises(IndexError, match="too many"):

@@ -91,6 +91,11 @@ def isin(
 ) -> Array:
     if not test_elements.size:
         return making.full_like(element, invert, bool)
+    kinds = {element.dtype.kind, test_elements.dtype.kind}
+    if kinds == {"i", "u"} and np.result_type(element, test_elements).kind == "f":
+        # A search would compare them as floats. The integers that both types hold are not negative in int64.
+        signed = element.astype(np.int64, copy=False)
+        return (isin(signed, test_elements.astype(np.int64, copy=False)) & (signed >= 0)) != bool(invert)
     known = ordering.sort(test_elements, None)
     nearest = taking.take(known, ordering.searchsorted(known[:-1], element))
     return nearest != element if invert else nearest == element
@@ -178,7 +183,12 @@ def histogramdd(
 ) -> tuple[Array, list[Array]]:
     samples = list(shapes.atleast_2d(as_array(sample).T)) if hasattr(sample, "shape") else as_arrays(*sample)
     bins, ranges = [bins] * len(samples) if np.isscalar(bins) else bins, range or [None] * len(samples)
-    edges = [histogram_bin_edges(*each) for each in zip(samples, bins, ranges, strict=True)]
+    # As in NumPy, the edges have the samples' common type, but are float64 for a given range.
+    common = np.result_type(*samples)
+    edges = [
+        histogram_bin_edges(x.astype(common, copy=False) if ends is None else x[:0].astype(float), each, ends)
+        for x, each, ends in zip(samples, bins, ranges, strict=True)
+    ]
     counts = _count_cells(
         samples, edges, None if weights is None else _weights(weights, samples[0]).astype(float)
     )

@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from forgec.array import creation
 from forgec.array.core import Array
 from forgec.array.dispatch import IMPLEMENTATIONS, call, check_keywords, register, unsupported
 from forgec.array.functions import indexing, numerics, ufuncs
-from forgec.array.functions.arguments import as_array, as_operand
+from forgec.array.functions.arguments import as_array, as_operand, as_target
 from forgec.array.functions.ufuncs import kind_of
+from forgec.runtime import layout
 from forgec.stdlib.planning.accumulators import widened
 from forgec.stdlib.reduction import planning as reduction
 from forgec.stdlib.runs.scattering import scatter_reduce
@@ -93,7 +93,7 @@ def outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
-    a = creation.asarray(a)
+    a = as_target(a)
     if b is None or ufunc not in (*_ASSOCIATIVE, np.subtract):
         raise unsupported(f"np.{ufunc.__name__}.at")
     values = as_operand(b, a)
@@ -102,7 +102,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
         common = np.result_type(a, values) if kind_of(a) else a.dtype
         ufunc, values = np.add, -as_array(values, a.device, common).astype(common, copy=False)
     if indexing.is_basic(indices):
-        a, indices = a[(*indexing.items_of(indices), ..., None)][None], np.zeros((), int)
+        a, indices = layout.index(a, indices)[None, ..., None], np.zeros((), int)
         values = values[..., None] if isinstance(values, Array) else values
     view, index, _ = indexing.locate(a, indices)
     scatter_reduce(view, indexing.leading(index, view), values, _fold_operator(ufunc, a))
