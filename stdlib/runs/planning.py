@@ -12,6 +12,7 @@ from forgec.stdlib.elementwise import trim
 from forgec.stdlib.planning import arguments, inference
 from forgec.stdlib.planning.accumulators import accumulation
 from forgec.stdlib.planning.associativity import plan_check
+from forgec.stdlib.planning.fallible import may_fail
 from forgec.stdlib.planning.hints import Folding, Function, Operator
 from forgec.stdlib.planning.operands import Input, Output, alone, together
 from forgec.stdlib.planning.placement import IndexSpace, ceil_divide
@@ -48,20 +49,26 @@ def reduce_by_key(
     firsts, totals = Results(plan, None, shape, key_type), Results(plan, None, rows, how.result)
     if not size:
         return firsts.given, totals.given
-    if len(rows) > 1:
-        count = _plan_rows(plan, labels, x, how.fold, firsts.output(None, ()), totals.output(how.finish, ()))
+    fold = how.fold
+    if len(rows) == 1:
+        plan_check(plan, x, how, shape, (0,))
+    if (
+        len(rows) > 1
+        or may_fail(plan.target, fold.map, *x.sources)
+        or may_fail(plan.target, fold.operator, fold.type, fold.type)
+    ):
+        count = _plan_rows(plan, labels, x, fold, firsts.output(None, ()), totals.output(how.finish, ()))
         return plan.finish(trim, (firsts.given, totals.given), count)
-    plan_check(plan, x, how, shape, (0,))
     space = IndexSpace(shape, firsts.output(None, ()), totals.output(how.finish, ()))
     key_output, total_output = space.place(space.axes, (1,))
     count, counter = plan.temporary((), np.dtype(np.int64)), UINT32 if size < 2**32 else INT64
-    runs = Runs(len(labels.sources), labels.make, how.fold, counter, key_output, total_output, count)
+    runs = Runs(len(labels.sources), labels.make, fold, counter, key_output, total_output, count)
     _launch(plan, Input((*labels.sources, *x.sources), together), runs, size)
     return plan.finish(trim, (firsts.given, totals.given), count)
 
 
 def _plan_rows(plan: Plan, keys: Input, x: Input, fold: Folding, firsts: Output, totals: Output) -> View:
-    """Gives the number of runs."""
+    """Numbers the runs apart from folding them. Gives their number."""
     shape, threads = arguments.shape_of(x), plan.table.map.threads
     count = plan.temporary((), np.dtype(np.int64))
     labels = plan_labels(plan, plan_heads(plan, keys, operator.ne, shape[0]))

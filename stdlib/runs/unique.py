@@ -29,8 +29,7 @@ from forgec.stdlib.runs.hashing import HashSet, add_all
 from forgec.stdlib.runs.heads import plan_heads, plan_labels
 from forgec.stdlib.selection.kernel import Selector
 from forgec.stdlib.selection.planning import plan_selection
-from forgec.stdlib.sorting.columns import Order
-from forgec.stdlib.sorting.planning import as_rows, flattened, plan_sort, sortable
+from forgec.stdlib.sorting.planning import Sortable, as_rows, flattened, plan_sort, sortable
 from forgec.types.composites import Const
 from forgec.types.scalars import Scalar
 
@@ -74,10 +73,10 @@ class _Wanted(NamedTuple):
 
 @Primitive
 def _by_sorting(plan: Plan, x: object, key: Function | None, wanted: _Wanted) -> Any:
-    sources, order, words = sortable(plan, x, key, False)
-    shape, count = sources[0].shape, plan.temporary((), _INT64)
+    operand = sortable(plan, x, key, False)
+    shape, count = operand.elements[0].shape, plan.temporary((), _INT64)
     room = (math.prod(shape),)
-    values = [plan.result(room, source.dtype) for source in sources]
+    values = [plan.result(room, source.dtype) for source in operand.elements]
     index, inverse, counts = (
         plan.result(extents, _INT64) if is_wanted else None
         for extents, is_wanted in zip((room, shape, room), wanted, strict=False)
@@ -85,8 +84,7 @@ def _by_sorting(plan: Plan, x: object, key: Function | None, wanted: _Wanted) ->
     results = tuple(values) if type(x) is tuple else values[0], index, inverse, counts
     if 0 in shape:
         return _assembled(*results)
-    differs = _Differs(order.key, wanted.equal_nan)
-    _plan_runs(plan, sources, order, words, differs, values, index, inverse, counts, count)
+    _plan_runs(plan, operand, wanted.equal_nan, values, index, inverse, counts, count)
     return plan.finish(_trimmed, results, count)
 
 
@@ -116,17 +114,16 @@ def _differ(a: Any, b: Any, equal_nan: bool) -> bool:
 
 def _plan_runs(
     plan: Plan,
-    sources: list[View],
-    order: Order,
-    words: list[int],
-    differs: _Differs,
+    operand: Sortable,
+    equal_nan: bool,
     values: list[View],
     index: View | None,
     inverse: View | None,
     counts: View | None,
     count: View,
 ) -> None:
-    shape, threads = values[0].shape, plan.table.map.threads
+    computed, elements, order, words = operand
+    sources, shape, threads = computed + elements, values[0].shape, plan.table.map.threads
     (positions,) = arguments.as_input(arguments.Indices(shape), "x").sources
     ordered = [plan.temporary(shape, source.dtype) for source in sources]
     columns, blocks = [as_rows(source, None) for source in sources], ceil_divide(shape[0], threads)
@@ -136,9 +133,10 @@ def _plan_runs(
     else:
         origins = plan.temporary(shape, _INT64)
         plan_sort(plan, [*columns, positions], [*ordered, origins], order, words)
-    heads = plan_heads(plan, Input(tuple(ordered), together), differs, shape[0])
+    keys = Input(tuple(ordered[: order.columns]), together)
+    heads = plan_heads(plan, keys, _Differs(order.key, equal_nan), shape[0])
     starts = None if counts is None else plan.temporary(shape, _INT64)
-    moves = [*zip(ordered, values, strict=True), (origins, index), (positions, starts)]
+    moves = [*zip(ordered[len(computed) :], values, strict=True), (origins, index), (positions, starts)]
     # Every thread of `count_runs` reads the number of runs, and `count` may be in the host's memory.
     runs = count if counts is None else plan.temporary((), _INT64)
     _plan_kept(plan, [move for move in moves if move[1] is not None], heads, runs)
@@ -222,12 +220,11 @@ def _finish_hashing(wanted: _Wanted, arrays: Any, count: int) -> Any:
 @Primitive
 def _from_set(plan: Plan, x: View, slots: View, members: View, wanted: _Wanted) -> Any:
     """Sorts the members, which also merges the two zeros and the NaNs, and then looks up each element."""
-    _, order, words = sortable(plan, members, None, False)
     values, count = plan.result(members.shape, x.dtype), plan.temporary((), _INT64)
     inverse = plan.result(x.shape, _INT64) if wanted.inverse else None
     counts = plan.result(members.shape, _INT64) if wanted.counts else None
     ranks = plan.temporary(members.shape, _INT64) if wanted.inverse or wanted.counts else None
-    _plan_runs(plan, [members], order, words, _Differs(order.key, True), [values], None, ranks, None, count)
+    _plan_runs(plan, sortable(plan, members, None, False), True, [values], None, ranks, None, count)
     if ranks is not None:
         label, threads = (
             _Label(HashSet(slots), plan.temporary(slots.shape, np.dtype(np.uint32))),

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from forgec.runtime.views import Shape, View
-from forgec.stdlib.elementwise import deliver, head, plan_fill, trim
+from forgec.stdlib.elementwise import deliver, head, plan_fill, plan_map, trim
 from forgec.stdlib.planning import arguments, inference
+from forgec.stdlib.planning.accumulators import Through
+from forgec.stdlib.planning.fallible import may_fail
 from forgec.stdlib.planning.hints import OptionalArray, Out
 from forgec.stdlib.planning.operands import Input, Output, alone, line
 from forgec.stdlib.planning.placement import IndexSpace, extents, views_of
@@ -19,7 +21,7 @@ from forgec.stdlib.planning.results import Results, check_writable
 from forgec.stdlib.scanning.lookback import plan_tile_state
 from forgec.stdlib.scanning.tiling import plan_tiling
 from forgec.stdlib.selection.kernel import Selector, select_serially, select_tiles
-from forgec.types.scalars import INT64, UINT32
+from forgec.types.scalars import BOOL, INT64, UINT32
 
 
 def plan_selection(plan: Plan, x: Input, selector: Selector, out: Output, count: View, shape: Shape) -> None:
@@ -51,16 +53,21 @@ def select(plan: Plan, x: object, keep: Any, *, out: Out = None, count: Optional
     operand = arguments.as_input(x, "x")
     shape, values = arguments.shape_of(operand), len(operand.sources)
     type_ = inference.element_of(plan.target, operand)
-    if isinstance(keep, View):
-        if keep.shape != shape:
-            raise ValueError(f"the mask has shape {keep.shape}, but `x` has shape {shape}")
+    if not isinstance(keep, View):
+        keep = arguments.on_elements(keep, "keep", [operand])
+        inference.result_type(plan.target, keep, *operand.sources)
+        if may_fail(plan.target, keep, *operand.sources):
+            tests, keep = Input(operand.sources, Through(keep, BOOL)), plan.temporary(shape, np.dtype(bool))
+            plan_map(plan, tests, Output((keep,), alone, False), shape, incidental=True)
+    if not isinstance(keep, View):
+        selector = Selector(values, keep, 0)
+    elif keep.shape == shape:
         operand, selector = (
             operand._replace(sources=(*operand.sources, keep)),
             Selector(values, alone, values),
         )
     else:
-        selector = Selector(values, arguments.on_elements(keep, "keep", [operand]), 0)
-        inference.result_type(plan.target, selector.test, *operand.sources)
+        raise ValueError(f"the mask has shape {keep.shape}, but `x` has shape {shape}")
     if count is not None:
         check_writable(count, "count")
         if count.shape or count.dtype.kind not in "iu":

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from forgec.runtime.views import Shape, View
 from forgec.stdlib.counting import plan_counts
 from forgec.stdlib.elementwise import plan_fill, plan_map
 from forgec.stdlib.planning import arguments, inference
+from forgec.stdlib.planning.fallible import may_fail
 from forgec.stdlib.planning.hints import Function, OptionalArray
 from forgec.stdlib.planning.operands import Input, Output, alone, line, together
 from forgec.stdlib.planning.placement import IndexSpace, ceil_divide, extents, floor_power_of_two
@@ -29,6 +30,7 @@ from forgec.stdlib.sorting.keys import word_sizes
 from forgec.stdlib.sorting.segments import BySegment, plan_segment_labels
 from forgec.types.arrays import VECTOR_BYTES
 from forgec.types.composites import round_up, tuple_of
+from forgec.types.dtypes import to_dtype
 from forgec.types.scalars import UINT16, UINT32, UINT64, sized
 
 Targets = Sequence[View | None]
@@ -92,13 +94,24 @@ def sort_pairs(
     return _sort(plan, keys, values, key, descending, axis, segments)
 
 
-def sortable(plan: Plan, x: object, key: Any, descending: bool) -> tuple[list[View], Order, list[int]]:
-    """An operand's arrays in one shape, the order of its elements, and the bytes in each word of a key."""
+class Sortable(NamedTuple):
+    computed: list[View]  # the keys, if their function may fail
+    elements: list[View]  # the operand's arrays, in one shape
+    order: Order  # of the computed keys, or else of the elements
+    words: list[int]  # the bytes in each word of a key
+
+
+def sortable(plan: Plan, x: object, key: Any, descending: bool) -> Sortable:
     operand = arguments.as_input(x, "x")
-    make = operand.make if key is None else arguments.on_elements(key, "key", [operand])
-    sources = _arrays(operand, arguments.shape_of(operand))
-    words = word_sizes(inference.element_of(plan.target, Input(operand.sources, make)))
-    return sources, Order(make, len(sources), bool(descending)), words
+    keys = operand if key is None else Input(operand.sources, arguments.on_elements(key, "key", [operand]))
+    shape = arguments.shape_of(operand)
+    elements, type_ = _arrays(operand, shape), inference.element_of(plan.target, keys)
+    words = word_sizes(type_)
+    if key is None or not may_fail(plan.target, keys.make, *keys.sources):
+        return Sortable([], elements, Order(keys.make, len(elements), bool(descending)), words)
+    computed = plan.temporary(shape, to_dtype(type_))
+    plan_map(plan, keys, Output((computed,), alone, False), shape, incidental=True)
+    return Sortable([computed], elements, Order(alone, 1, bool(descending)), words)
 
 
 def _arrays(operand: Input, shape: Shape) -> list[View]:
@@ -117,30 +130,25 @@ def _sort(
     segments: object,
     keeps_keys: bool = True,
 ) -> tuple[Any, Any]:
-    sources, order, words = sortable(plan, keys, key, descending)
-    shape, count = sources[0].shape, order.columns
+    computed, elements, order, words = sortable(plan, keys, key, descending)
+    shape, kept = elements[0].shape, elements if keeps_keys else []
     arguments.as_axes(axis if axis is None else operator.index(axis), len(shape))
-    sources += [] if values is None else _arrays(arguments.as_input(values, "values"), shape)
-    result_shape = (math.prod(shape),) if axis is None else shape
-    wanted = [keeps_keys or at >= count for at in range(len(sources))]
-    results = [
-        plan.result(result_shape, s.dtype) if w else None for s, w in zip(sources, wanted, strict=True)
-    ]
-    labels = None if segments is None else plan_segment_labels(plan, segments, shape)
+    moved = kept + ([] if values is None else _arrays(arguments.as_input(values, "values"), shape))
+    results = [plan.result((math.prod(shape),) if axis is None else shape, each.dtype) for each in moved]
+    # These only decide the order.
+    dropped = computed or elements[len(kept) :]
+    if segments is not None:
+        labels = plan_segment_labels(plan, segments, shape)
+        dropped, words = [labels, *dropped], [labels.dtype.itemsize, *words]
+        order = Order(BySegment(order), order.columns + 1, False)
     if 0 not in shape:
-        rows = [as_rows(each, axis) for each in sources]
-        targets = [None if each is None else as_rows(each, axis) for each in results]
-        if labels is not None:
-            rows, targets, words = [labels, *rows], [None, *targets], [labels.dtype.itemsize, *words]
-            order = Order(BySegment(order), count + 1, False)
-        plan_sort(plan, rows, targets, order, words)
-    return _grouped_as(keys, results[:count]), None if values is None else _grouped_as(
-        values, results[count:]
-    )
+        targets: Targets = [*(None for _ in dropped), *(as_rows(each, axis) for each in results)]
+        plan_sort(plan, [as_rows(each, axis) for each in dropped + moved], targets, order, words)
+    return _grouped_as(keys, results[: len(kept)]), _grouped_as(values, results[len(kept) :])
 
 
 def _grouped_as(operand: Any, results: Targets) -> Any:
-    return tuple(results) if type(operand) is tuple else results[0]
+    return tuple(results) if type(operand) is tuple else next(iter(results), None)
 
 
 def as_rows(view: View, axis: int | None) -> View:

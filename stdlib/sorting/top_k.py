@@ -60,7 +60,7 @@ def top_k(
 
     With `skip`, they are the `k` that follow the first `skip`.
     """
-    sources, order, words = sortable(plan, x, key, largest)
+    computed, sources, order, words = sortable(plan, x, key, largest)
     shape, k, skip = sources[0].shape, operator.index(k), operator.index(skip)
     axes = arguments.as_axes(axis if axis is None else operator.index(axis), len(shape))
     length = math.prod(shape[at] for at in axes)
@@ -71,10 +71,15 @@ def top_k(
         plan.result(short, dtype) for dtype in (*(s.dtype for s in sources), _INDEX)
     ]
     if 0 not in short:
-        targets = [as_rows(result, axis) for result in results]
+        targets = [
+            as_rows(each, axis) for each in [plan.temporary(short, c.dtype) for c in computed] + results
+        ]
         rows = (*targets[0].shape[:-1], length)
         (positions,) = arguments.as_input(arguments.Indices((length,)), "x").sources
-        columns = [*(as_rows(source, axis) for source in sources), layout.broadcast(positions, rows)]
+        columns = [
+            *(as_rows(source, axis) for source in computed + sources),
+            layout.broadcast(positions, rows),
+        ]
         is_selected = plan.table.sort.network_length < length < 2**32 and k * _SMALL_SHARE <= length
         (_select if is_selected else _sort_and_cut)(plan, columns, targets, order, words, skip)
     return tuple(values) if type(x) is tuple else values[0], indices
@@ -93,7 +98,7 @@ class _ThenByPosition(NamedTuple):
     order: Order
 
     def __call__(self, *element: Any) -> Any:
-        return *self.order(*element[:-1]), np.uint32(element[-1])
+        return *self.order(*element[: self.order.columns]), np.uint32(element[-1])
 
 
 def _select(
@@ -110,7 +115,7 @@ def _select(
     selection = Selection(
         *(as_columns(columns, ()), as_columns(chosen, chosen), order, skip or None, k),
         *(_stride(length, bool(skip)), blocks, plan.temporary(buffers, _WORD), key_bits),
-        width=min(run_length(columns[:-1]), 4),
+        width=min(run_length(columns[: order.columns]), 4),
         loads=max(_LOADS // order.columns, 1),
     )
     launch = functools.partial(plan.launch, max_threads=threads, min_blocks=plan.table.counting.blocks_per_sm)

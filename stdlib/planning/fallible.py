@@ -1,0 +1,40 @@
+"""Whether a user's function may raise a `KernelError`, as `lambda i: table[i]` may.
+
+On a GPU, a failure stops one thread, while the others and later launches go on. If they took counts or ranks
+from that thread, they would index out of bounds or loop for ever. So a planner keeps such a function out of
+the kernels that count, and calls it in a launch whose failure leaves only wrong values.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from forgec.compiler.target import Target
+from forgec.frontend.macros import AbstractValue, Builder, Static, macro, pack
+from forgec.ir.nodes import Raise, walk
+from forgec.ir.operations import Effect, Op
+from forgec.stdlib.planning.inference import result_type
+from forgec.types.composites import tuple_of
+
+
+def may_fail(target: Target, function: Any, *arguments: Any) -> bool:
+    """The arguments are as for `result_type`."""
+    return result_type(target, _Probe(function), *arguments) != tuple_of([])
+
+
+class _Probe(NamedTuple):
+    """Answers a type query with an empty tuple, unless the function has a run-time check or a `raise`."""
+
+    function: Any
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _failures(lambda: self.function(*arguments))
+
+
+@macro
+def _failures(b: Builder, function: AbstractValue) -> AbstractValue:
+    body = b.body
+    assert body is not None
+    b.apply(function, [], {})
+    fails = (isinstance(n, Raise) or (isinstance(n, Op) and Effect.FAIL in n.effects) for n in walk(body))
+    return Static(True) if any(fails) else pack([])

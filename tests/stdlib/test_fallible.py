@@ -1,0 +1,56 @@
+"""Functions that may raise, in primitives whose threads rely on each other's counts."""
+
+import numpy as np
+import pytest
+from folding import same
+
+import forgec as fc
+from forgec import stdlib
+from forgec.stdlib.runs.kernel import reduce_runs_in_tiles
+
+RNG = np.random.default_rng(24)
+SCORES, X = RNG.integers(-9, 9, 50), RNG.integers(0, 50, (2, 4200))
+
+pytestmark = pytest.mark.full
+
+
+def positive(i, *rest):
+    assert i > 0
+    return i
+
+
+def test_a_key_orders_as_any_other(device):
+    table, moved = fc.to_device(SCORES), fc.to_device(X)
+    key, order = lambda i: (table[i], i % 2), np.lexsort((X % 2, SCORES[X]))
+    ordered = np.take_along_axis(X, order, 1)
+    same(stdlib.top_k(moved, 9, key=key, largest=False, skip=1), (ordered[:, 1:10], order[:, 1:10]))
+    same(stdlib.sort_pairs(moved, moved, key=key), (ordered, ordered))
+    same(stdlib.argsort(moved[0, :9], key=key), np.lexsort((X[0, :9] % 2, SCORES[X[0, :9]])))
+    _, first = np.unique(SCORES[X], return_index=True)
+    same(stdlib.unique(moved, key=lambda i: table[i], return_index=True), (X.flat[first], first))
+    with pytest.raises(fc.KernelError, match="index 50 is out of bounds"):
+        stdlib.sort(fc.to_device([1, 50]), key=key).numpy()
+
+
+def test_select_and_reduce_by_key(sizes):
+    table, moved, keys = fc.to_device(SCORES), fc.to_device(X), np.sort(X[1])
+    same(stdlib.select(moved, lambda i: table[i] / 16), X[SCORES[X] != 0])
+    totals = np.bincount(keys, SCORES[X[0]]).astype(int)
+    same(stdlib.reduce_by_key(fc.to_device(keys), moved[0], map=lambda i: table[i]), (np.arange(50), totals))
+
+
+@pytest.mark.parametrize("function", [lambda i: SCORES[i], positive])
+def test_no_kernel_that_counts_can_fail(function):
+    calls = [(stdlib.top_k, (X, 3)), (stdlib.sort, (X,)), (stdlib.argsort, (X[:, :9],))]
+    kernels = [primitive.compile(*args, key=function, target="sm_90") for primitive, args in calls]
+    for compiled in [*kernels, stdlib.select.compile(X, function, target="sm_90")]:
+        assert all(place.in_library for message in compiled._program.messages for place in message.trace)
+
+
+def test_runs_are_counted_in_one_pass_unless_the_fold_may_fail():
+    def is_one_pass(**options):
+        plan, _ = stdlib.reduce_by_key._plan((X[0], X[1]), options, "default", True, "sm_90")
+        return any(each.kernel.__name__ == reduce_runs_in_tiles.__name__ for each in plan.launches)
+
+    assert is_one_pass() and is_one_pass(op=max, map=abs)
+    assert not is_one_pass(op=positive) and not is_one_pass(map=positive)
