@@ -127,7 +127,7 @@ def bartlett(M: int) -> Array:
 
 @implements()
 def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Array:
-    is_one = not np.iterable(condlist) or (x.ndim and not np.ndim(condlist[0]))
+    is_one = not np.iterable(condlist) or (x.ndim and not np.ndim(next(iter(condlist))))
     masks = [as_array(each, x.device).astype(bool) for each in ([condlist] if is_one else condlist)]
     if len(funclist) == len(masks) + 1:
         masks.append(~joining.stack(masks).any(0))
