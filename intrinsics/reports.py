@@ -17,12 +17,14 @@ from forgec.frontend.lowlevel import (
     intrinsic,
     override,
     stop_thread,
+    target,
 )
-from forgec.frontend.macros import NONE, AbstractValue, Builder, Static, constant, expands, messages
+from forgec.frontend.macros import NONE, AbstractValue, Builder, Static, constant, expands, macro, messages
 from forgec.intrinsics.atomics import atomic_add, atomic_exchange, atomic_load, atomic_store
 from forgec.intrinsics.meta import unroll
 from forgec.intrinsics.position import block_idx, thread_idx
-from forgec.ir.operations import Effect, Print
+from forgec.ir.operations import CanFail, Effect, Print
+from forgec.ir.values import fresh
 from forgec.types.scalars import BOOL
 
 
@@ -37,6 +39,24 @@ def spin() -> None:
     if pause() and atomic_load(_counters(), _flag(), order="relaxed"):
         # The awaited thread may be the one that failed.
         stop_thread()
+
+
+def spin_within_launch() -> None:
+    """As `spin`, where the wait depends on no launch of a kernel that can fail, unless this is one.
+
+    Otherwise it outlasts an earlier kernel's failure, so that the rest of the block gets what it waits for.
+    """
+    # On the CPU, Ctrl-C can end any thread.
+    if target("family") == "cpu" or can_fail():
+        spin()
+    else:
+        pause()
+
+
+@macro
+def can_fail(b: Builder) -> AbstractValue:
+    """Whether this kernel has a `raise`, or a check that is not proven."""
+    return b.emit(CanFail, (), [fresh(BOOL)]).result
 
 
 def has_failure() -> bool:

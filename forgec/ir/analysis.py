@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from forgec.ir.nodes import Block, Body, For, Jump, Loop, Program, operands, walk
+from forgec.ir.nodes import Block, Body, For, Jump, Loop, Program, Raise, operands, walk
 from forgec.ir.operations import Allocate, Bitcast, Check, CheckIndex, Effect, Load, Op, Select, Store
 from forgec.ir.values import AddressSpace, Buffer, Value
 from forgec.types.arrays import VECTOR_BYTES
@@ -25,6 +25,10 @@ def is_observable(op: Op) -> bool:
 
 def checks(body: Body) -> list[Op]:
     return [node for node in walk(body) if isinstance(node, Check | CheckIndex)]
+
+
+def can_fail(body: Body) -> bool:
+    return any(isinstance(n, Raise) or (isinstance(n, Op) and Effect.FAIL in n.effects) for n in walk(body))
 
 
 def before_failure(program: Program) -> Body:

@@ -11,11 +11,12 @@ from typing import Any
 
 from forgec.frontend.interface import Machine
 from forgec.frontend.lowlevel import hooks
+from forgec.ir import analysis
 from forgec.ir.intrinsics import Group, Operand
 from forgec.ir.messages import Field, Message, Template
 from forgec.ir.nodes import Block, Body, If, Jump, Node, Program, Raise
-from forgec.ir.operations import Check, CheckIndex, Op, Print, Unlikely
-from forgec.ir.values import Literal, Value, fresh
+from forgec.ir.operations import CanFail, Check, CheckIndex, Op, Print, Unlikely
+from forgec.ir.values import FALSE, TRUE, Literal, Value, fresh
 from forgec.options import Options
 from forgec.passes.inlining import Inliner
 from forgec.types.scalars import INT, UINT64
@@ -46,6 +47,8 @@ class _Reporter(Inliner):
             self._require(op.args[0], op.template, lambda: op.args[1:])
         elif isinstance(op, CheckIndex):
             self._check_index(op)
+        elif isinstance(op, CanFail):
+            self.replace(op.results, [TRUE if analysis.can_fail(self.program.body) else FALSE])
         else:
             self.append(op)
 
@@ -53,6 +56,8 @@ class _Reporter(Inliner):
         if isinstance(node, Raise):
             self.current = node.origin
             self._fail(node.template, self.map(node.args))
+        elif isinstance(node, If) and isinstance(known := self.replacements.get(node.condition), Literal):
+            self.extend(node.then if known.number else node.otherwise)
         else:
             super().control(node)
 

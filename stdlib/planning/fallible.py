@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from forgec.compiler.target import Target
 from forgec.frontend.macros import AbstractValue, Builder, Static, macro, pack
-from forgec.ir.nodes import Raise, walk
-from forgec.ir.operations import Effect, Op
+from forgec.ir import analysis
 from forgec.stdlib.planning.inference import result_type
 from forgec.types.composites import tuple_of
 
@@ -36,5 +35,4 @@ def _failures(b: Builder, function: AbstractValue) -> AbstractValue:
     body = b.body
     assert body is not None
     b.apply(function, [], {})
-    fails = (isinstance(n, Raise) or (isinstance(n, Op) and Effect.FAIL in n.effects) for n in walk(body))
-    return Static(True) if any(fails) else pack([])
+    return Static(True) if analysis.can_fail(body) else pack([])

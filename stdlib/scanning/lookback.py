@@ -6,6 +6,9 @@ publishes the window's aggregate, and later replaces it with the inclusive prefi
 strictly from left to right, so the result does not depend on how far back the nearest prefix is found.
 
 A descriptor's tag includes the epoch, a count of launches, so no kernel has to clear the tile state.
+
+A launch that fails leaves its epoch unfinished, and later ones may run before the host notices. So kernels
+that can fail have an epoch and tags of their own, and the prefixes of the others are always right.
 """
 
 from __future__ import annotations
@@ -23,12 +26,12 @@ from forgec.intrinsics import (
     ballot,
     lane_idx,
     shuffle,
-    spin,
     trailing_zeros,
     typeof,
     warp_any,
     warp_size,
 )
+from forgec.intrinsics.reports import can_fail, spin_within_launch
 from forgec.runtime.integers import maximum, select
 from forgec.stdlib import warp
 from forgec.stdlib.planning.hints import Operator, Words
@@ -39,10 +42,10 @@ from forgec.stdlib.scanning.levels import LevelTileState, plan_levels
 from forgec.stdlib.scanning.two_pass import TreeTileState, plan_tree_state
 from forgec.types.composites import Const, Type, round_up
 
-# A descriptor's status. A tag is the status plus twice the epoch, with its top bit set.
+# A descriptor's status. A tag is the status plus twice the epoch, with a high bit set.
 _AGGREGATE, _PREFIX = range(2)
 COUNT_PERIOD = 2**30
-_EPOCH, _FINISHED = range(2)
+_EPOCH, _FINISHED, _COUNTERS = range(3)
 # Descriptors are padded so that polls do not contend: a tile's to a sector, a window's to 256 bytes.
 _TILE_WORDS, _WINDOW_WORDS = 4, 32
 # How many earlier windows a tile reads at first. One of them nearly always has its inclusive prefix.
@@ -53,7 +56,7 @@ class TileState(NamedTuple):
     """The descriptors of one or more independent sequences of tiles, like CUB's ScanTileState."""
 
     words: Any
-    counters: Any  # the epoch, and how many sequences have finished in this launch
+    counters: Any  # the epoch and the launch's finished sequences, and the same for kernels that can fail
     count: Any  # of sequences, or None if there is only one
     tiles: Any  # in each sequence
     sequence_words: Any
@@ -67,11 +70,12 @@ class TileState(NamedTuple):
 
     def epoch(self) -> Any:
         """The count of earlier launches. A block reads it while its tile loads, which hides the latency."""
-        return atomic_load(self.counters, _EPOCH, order="relaxed")
+        return atomic_load(self.counters, _counter(_EPOCH), order="relaxed")
 
     def look_back(self, epoch: int, sequence: int, tile: int, total: Any, op: Operator) -> Maybe:
         """The tile's exclusive prefix. A whole warp calls this, with the tile's aggregate in every lane."""
-        tag, type_ = np.uint32(epoch % COUNT_PERIOD + COUNT_PERIOD) * 2, typeof(total)
+        period = COUNT_PERIOD // 2 if can_fail() else COUNT_PERIOD
+        tag, type_ = np.uint32((epoch & (period - 1)) | period) * 2, typeof(total)
         lane, (window, place) = lane_idx(), divmod(tile, warp_size())
         tile_offset = sequence * self.sequence_words + tile * self.tile_words
         window_offset = (
@@ -92,7 +96,7 @@ class TileState(NamedTuple):
                 waits = tagged.tag_of(peer) != tag + _AGGREGATE
             if not warp_any(waits):
                 break
-            spin()
+            spin_within_launch()
         before = Maybe(warp.reduce(tagged.value_of(peer, type_), op, valid=place), place > 0)
         if ends_window:
             total = op(before.value, total)
@@ -118,7 +122,7 @@ class TileState(NamedTuple):
             nearest, gap = trailing_zeros(ballot(state == _PREFIX)), trailing_zeros(ballot(state > _PREFIX))
             if nearest < gap:
                 break
-            spin()
+            spin_within_launch()
             # Polls take bandwidth from the data, so a lane polls only if its window can end the wait.
             if lane < min(window, nearest) and (state > _PREFIX or gap == warp_size()):
                 fetched = tagged.load(self.words, own_offset - (lane + 1) * self.window_words, type_)
@@ -134,10 +138,10 @@ class TileState(NamedTuple):
         A sequence's last tile depends on all the earlier ones, so those have already read the epoch.
         """
         if self.count is not None:
-            if atomic_add(self.counters, _FINISHED, 1) < self.count - 1:
+            if atomic_add(self.counters, _counter(_FINISHED), 1) < self.count - 1:
                 return
-            atomic_store(self.counters, _FINISHED, 0, order="relaxed")
-        atomic_store(self.counters, _EPOCH, epoch + 1, order="relaxed")
+            atomic_store(self.counters, _counter(_FINISHED), 0, order="relaxed")
+        atomic_store(self.counters, _counter(_EPOCH), epoch + 1, order="relaxed")
 
     def _clear_stale_word(self, epoch: int, tag: np.uint32) -> None:
         """Clears one word of an earlier epoch, so that no stale tag survives until the epoch wraps around."""
@@ -145,6 +149,10 @@ class TileState(NamedTuple):
         word = atomic_load(self.words, at, order="relaxed")
         if word >> 33 != tag >> 1:
             atomic_cas(self.words, at, word, tagged.NO_TAG)
+
+
+def _counter(which: int) -> int:
+    return which + _COUNTERS if can_fail() else which
 
 
 def plan_tile_state(
@@ -166,5 +174,5 @@ def plan_tile_state(
     size = words_for(tiles)
     room = maximum((count or 1) * size, words_for(spare))
     words = plan.scratch("scan words", room, np.uint64)
-    counters = plan.scratch("scan counters", 2, np.uint64)
+    counters = plan.scratch("scan counters", 2 * _COUNTERS, np.uint64)
     return [TileState(words, counters, count, tiles, size, tile_words, window_words)]

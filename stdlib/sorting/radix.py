@@ -29,7 +29,6 @@ from forgec.intrinsics import (
     match_any,
     popcount,
     shared_array,
-    spin,
     thread_idx,
     typeof,
     unroll,
@@ -38,6 +37,7 @@ from forgec.intrinsics import (
     warp_size,
     zero_of,
 )
+from forgec.intrinsics.reports import spin_within_launch
 from forgec.runtime.kernel import kernel
 from forgec.stdlib import block
 from forgec.stdlib.planning.hints import DeviceArray, Fragment
@@ -71,7 +71,7 @@ class DigitTileState(NamedTuple):
             for word in tuple(atomic_load(self.words, place, order="relaxed") for place in places):
                 state = (word - self.unwritten) % 4
                 if self.waits and state == 0:
-                    spin()
+                    spin_within_launch()
                     break
                 total, tile = total + (word >> 2), tile - 1
                 if state == 2 or tile < first:

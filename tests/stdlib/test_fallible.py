@@ -54,3 +54,28 @@ def test_runs_are_counted_in_one_pass_unless_the_fold_may_fail():
 
     assert is_one_pass() and is_one_pass(op=max, map=abs)
     assert not is_one_pass(op=positive) and not is_one_pass(map=positive)
+
+
+def test_kernels_that_count_never_give_up_a_wait():
+    """The rest of a block would then index by a count that nobody had written."""
+    x = np.zeros(2**20, np.float32)
+
+    def watches_for_failures(primitive, *args, **options):
+        compiled = primitive.compile(*args, target="sm_90", **options)
+        return any(each.part == "flag" for each in compiled._program.parameters)
+
+    assert not watches_for_failures(stdlib.select, x, x > 0) and not watches_for_failures(stdlib.sort, x)
+    assert not watches_for_failures(stdlib.reduce_by_key, x, x) and not watches_for_failures(stdlib.scan, x)
+    assert watches_for_failures(stdlib.scan, x, map=positive)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", [stdlib.sort, stdlib.unique, lambda x: stdlib.select(x, lambda i: i > 9)])
+def test_calls_queued_behind_a_failure_leave_the_device_usable(call):
+    x = fc.to_device(RNG.integers(0, 5000, 2**20))
+    stdlib.scan(x + 1, map=positive)
+    expected = call(x).numpy()
+    with pytest.raises(fc.KernelError):
+        stdlib.scan(x, map=positive)
+        call(x).numpy()
+    same(call(x), expected)

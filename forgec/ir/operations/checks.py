@@ -23,6 +23,13 @@ class Unlikely(Op):
         return not args and not results
 
 
+class CanFail(Op):
+    """Whether a failure may end any thread of the kernel. It becomes a constant once checks are lowered."""
+
+    def accepts(self, args: Types, results: Types) -> bool:
+        return not args and results == [BOOL]
+
+
 @dataclass(slots=True, eq=False)
 class Print(Op):
     """It takes the words of its message."""
