@@ -14,7 +14,7 @@ from forgec.frontend.registry import expands, folders, macro
 from forgec.frontend.semantics import arrays, checks, memory, operators, small_arrays, unions
 from forgec.frontend.semantics.arithmetic import operand_pair
 from forgec.frontend.semantics.attributes import as_type
-from forgec.frontend.semantics.branching import branch
+from forgec.frontend.semantics.branching import MergePoint, branch
 from forgec.frontend.semantics.broadcasting import ufunc_loop
 from forgec.frontend.semantics.comparisons import MIRRORED
 from forgec.frontend.semantics.conversions import as_int, convert, host_converter, materialize, widen
@@ -54,6 +54,7 @@ __all__ = [
     "Conflict",
     "DeadEnd",
     "MIRRORED",
+    "MergePoint",
     "NONE",
     "PLAIN_INT",
     "SmallArray",

@@ -1,6 +1,7 @@
 """Lowers checks, `raise` and `print` to code that writes to the device's mailbox.
 
 All of a kernel's failures jump to one piece of code after its body, so that each costs only a branch.
+Those that are caught have such a piece of their own, from which the thread goes on.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from forgec.ir import analysis
 from forgec.ir.intrinsics import Group, Operand
 from forgec.ir.messages import Field, Message, Template
 from forgec.ir.nodes import Block, Body, If, Jump, Node, Program, Raise
-from forgec.ir.operations import CanFail, Check, CheckIndex, Op, Print, Unlikely
+from forgec.ir.operations import CanFail, Caught, Check, CheckIndex, Op, Print, Unlikely
 from forgec.ir.values import FALSE, TRUE, Literal, Value, fresh
 from forgec.options import Options
 from forgec.passes.inlining import Inliner
@@ -32,13 +33,17 @@ class _Reporter(Inliner):
         super().__init__(program, target, options)
         self._messages: dict[Message, int] = {}
         self._failures: list[Jump] = []  # each passes a message's number and its words
+        self._caught: set[Value] = set()
 
     def run(self) -> Program:
         return dataclasses.replace(super().run(), messages=list(self._messages))
 
     def rewrite(self, body: Body) -> Body:
         new = super().rewrite(body)
-        return self._with_failure_exit(new) if body is self.program.body and self._failures else new
+        if body is not self.program.body or not self._failures:
+            return new
+        self.current = self.program.origin
+        return [*self._reporting(new, is_caught=False), Jump(None)]
 
     def operation(self, op: Op) -> None:
         if isinstance(op, Print):
@@ -49,6 +54,8 @@ class _Reporter(Inliner):
             self._check_index(op)
         elif isinstance(op, CanFail):
             self.replace(op.results, [TRUE if analysis.can_fail(self.program.body) else FALSE])
+        elif isinstance(op, Caught):
+            self._caught.add(op.result)
         else:
             self.append(op)
 
@@ -56,6 +63,8 @@ class _Reporter(Inliner):
         if isinstance(node, Raise):
             self.current = node.origin
             self._fail(node.template, self.map(node.args))
+        elif isinstance(node, If) and node.condition in self._caught:
+            self._catch(node)
         elif isinstance(node, If) and isinstance(known := self.replacements.get(node.condition), Literal):
             self.extend(node.then if known.number else node.otherwise)
         else:
@@ -107,15 +116,25 @@ class _Reporter(Inliner):
             INT, self._messages.setdefault(Message(template, self.current.trace), len(self._messages))
         )
 
-    def _with_failure_exit(self, body: Body) -> Body:
+    def _catch(self, node: If) -> None:
+        outer, self._failures = self._failures, []
+        attempt = self.rewrite(node.otherwise)
+        is_proven = not self._failures
+        assert self.body is not None
+        self.body += attempt if is_proven else self._reporting(attempt, is_caught=True)
+        self._failures = outer
+        if not is_proven:
+            self.extend(node.then)
+
+    def _reporting(self, body: Body, is_caught: bool) -> Body:
+        """A block that the failures in `body` leave, and the code that then reports them."""
         count = max(len(jump.args) for jump in self._failures)
-        failed = Block(body, [fresh(INT), *(fresh(UINT64) for _ in range(count - 1))], on_failure=True)
+        failed = Block(body, [fresh(INT), *(fresh(UINT64) for _ in range(count - 1))], not is_caught)
         for jump in self._failures:
             jump.target = failed
             jump.args += [Literal(UINT64, 0)] * (count - len(jump.args))
-        self.current = self.program.origin
         report = self.nested(lambda: self._send(hooks.report_failure, failed.values[0], failed.values[1:]))
-        return [failed, *report, Jump(None)]
+        return [failed, *report]
 
     def _send(self, function: Callable[..., Any], number: Value, words: Sequence[Value]) -> None:
         word = Operand(UINT64, UINT64.limits)

@@ -21,7 +21,7 @@ def _report_failure(b: Builder, message: Value, words: Aggregate) -> None:
         ".reg .pred lost; .reg .b64 word; .reg .b32 half;",
         "mad.wide.u32 word, $2, 8, $0; st.relaxed.gpu.global.u64 [word], 1;",
         f"atom.relaxed.gpu.global.exch.b32 half, [$0+{8 * mailbox.CLAIMED}], 1;",
-        "setp.ne.u32 lost, half, 0; @lost exit;",
+        "setp.ne.u32 lost, half, 0; @lost bra reported;",
         *(
             f"mov.u32 half, {register}; st.weak.global.u32 [$1+{8 * at}], half;"
             for at, register in enumerate(_POSITIONS, mailbox.POSITION)
@@ -32,6 +32,7 @@ def _report_failure(b: Builder, message: Value, words: Aggregate) -> None:
         ),
         "cvt.u32.u64 half, $4; mov.b64 word, {half, $3};",
         f"st.release.sys.global.u64 [$1+{8 * mailbox.FAILURE}], word;",
+        "reported:",
     ]
     text, constraints = "{ " + "\n".join(lines) + " }", "l,l,r,r,l" + ",l" * len(words.items)
     b.call(

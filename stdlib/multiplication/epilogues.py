@@ -21,6 +21,7 @@ from forgec.intrinsics import (
     vstore,
     warp_barrier,
 )
+from forgec.intrinsics.catching import catching
 from forgec.intrinsics.meta import as_stored
 from forgec.stdlib.multiplication.kernel import Product
 from forgec.stdlib.multiplication.pipeline_policy import WARP_ROWS
@@ -52,8 +53,12 @@ def _write_fragments(staged: Staged, values: Fragment, pair: int) -> None:
         vstore(staged.memory, place, values[at * pair : (at + 1) * pair], aligned=True)
 
 
+def _store_run(totals: Fragment, task: Product, index: Index) -> None:
+    catching(lambda: task.out.store(index, line(len(index), len(totals)), _with_init(totals, task, index)))
+
+
 def _store_rows(staged: Staged, task: Product, corner: Index) -> None:
-    fragment, chunk = line(len(corner), task.width), min(task.width, VECTOR_BYTES // staged.memory.itemsize)
+    chunk = min(task.width, VECTOR_BYTES // staged.memory.itemsize)
     for cell in range(lane_idx() * task.width, WARP_ROWS * staged.shape[1], 32 * task.width):
         row, column = divmod(cell, staged.shape[1])
         index = (*corner[:-2], corner[-2] + row, corner[-1] + column)
@@ -62,7 +67,7 @@ def _store_rows(staged: Staged, task: Product, corner: Index) -> None:
             chunks = tuple(
                 vload(staged.memory, at((0, k)), chunk, aligned=True) for k in range(0, task.width, chunk)
             )
-            task.out.store(index, fragment, _with_init(joined(chunks), task, index))
+            _store_run(joined(chunks), task, index)
 
 
 def _with_init(totals: Fragment, task: Product, index: Index) -> Fragment:
@@ -112,7 +117,7 @@ class Epilogue(NamedTuple):
             type_ = np.complex64 if isinstance(totals[0], np.complex128) else type(totals[0])
             store_in_runs(totals, self.buffer.view(type_), task, corner)
             return rest
-        words = self._results(totals, corner)
+        words = catching(lambda: self._results(totals, corner))
         width, last = _box_width(len(words)), len(words) - (0 if rest is None else len(rest.words))
         for at in unroll(range(0, len(words), _BATCH)):
             first = (*corner[:-1], corner[-1] + at * columns // len(words))

@@ -12,6 +12,7 @@ import numpy as np
 
 from forgec.frontend.lowlevel import option, refuse, reinterpret, target
 from forgec.intrinsics import asm, compile_time, typeof, unchecked, zero_of
+from forgec.intrinsics.catching import catching
 from forgec.stdlib.multiplication.semirings import Semiring
 from forgec.stdlib.planning import operators
 from forgec.stdlib.planning.hints import DTypeLike, Fragment, Function, Operator
@@ -190,7 +191,7 @@ def map(f: Function, *operands: Any) -> Tile:
     """`f` of each element of the tiles, which broadcast as in NumPy. Other operands are passed whole."""
     shape = inference.broadcast_shape(tuple(each.shape for each in operands if isinstance(each, Tile)))
     columns = tuple(_spread(each, layout_of(shape)) for each in operands)
-    values = tuple(f(*arguments) for arguments in zip(*columns, strict=True))
+    values = catching(lambda: tuple(f(*arguments) for arguments in zip(*columns, strict=True)))
     if inference.is_weak(typeof(values[0])):
         values = tuple(inference.strong(typeof(value))(value) for value in values)
     return Tile(values, shape)
@@ -212,7 +213,7 @@ def reduce(t: Tile, op: Operator, axis: int | None = None, keepdims: bool = Fals
     """The fold by an associative operator along an axis, in order. With no axis left it is a plain value."""
     op, axes = operators.as_operator(op), layouts.axes_of(require_tile(t).shape, axis)
     commutes = operators.is_built_in(op) and not inference.is_struct(typeof(t.values[0]))
-    values, layout = collectives.reduce(t.values, t.layout, op, axes, commutes)
+    values, layout = collectives.reduce(t.values, t.layout, _caught(op), axes, commutes)
     if len(axes) == t.ndim and not keepdims:
         return values[0]
     shape = tuple(1 if at in axes else extent for at, extent in enumerate(layout.shape))
@@ -227,7 +228,11 @@ def reduce(t: Tile, op: Operator, axis: int | None = None, keepdims: bool = Fals
 def scan(t: Tile, op: Operator, axis: int) -> Tile:
     """The running totals by an associative operator along an axis, each with its own element."""
     along = layouts.axis_of(require_tile(t).shape, axis)
-    return Tile(collectives.scan(t.values, t.layout, operators.as_operator(op), along), t.shape)
+    return Tile(collectives.scan(t.values, t.layout, _caught(operators.as_operator(op)), along), t.shape)
+
+
+def _caught(op: Operator) -> Operator:
+    return op if operators.is_built_in(op) else lambda a, b: catching(lambda: op(a, b))
 
 
 @unchecked

@@ -30,6 +30,16 @@ class CanFail(Op):
         return not args and results == [BOOL]
 
 
+class Caught(Op):
+    """The condition of one `If`, and false at first, as `setjmp` is.
+
+    A failure in the second arm is reported, and its thread then takes the first arm instead of ending.
+    """
+
+    def accepts(self, args: Types, results: Types) -> bool:
+        return not args and results == [BOOL]
+
+
 @dataclass(slots=True, eq=False)
 class Print(Op):
     """It takes the words of its message."""

@@ -246,3 +246,26 @@ def test_a_kernel_of_tiles_has_a_gradient(device):
         f(*(x + sign * step for x, step in zip(points, steps, strict=True))).item() for sign in (1, -1)
     )
     assert found == pytest.approx((up - down) / 2, rel=1e-6)
+
+
+@fc.kernel
+def shifted_product(A, table, ids, C, survivors, reduces: fc.Const[bool]):
+    a, i = tile.load(A, (64, 16)), tile.load(ids, (64, 1))
+    shift = tile.reduce(i, lambda x, y: table[x] + y, 0) if reduces else tile.map(lambda at: table[at], i)
+    tile.store(C, tile.dot(a, a.T) + shift)
+    survivors[fc.thread_idx()] = 1
+
+
+@pytest.mark.parametrize("reduces", [False, pytest.param(True, marks=full)])
+def test_a_failed_lookup_leaves_the_product_all_its_threads(device, reduces):
+    A, table, ids = small((64, 16), np.float16), np.zeros(8, np.int64), np.zeros((64, 1), np.int64)
+    arrays = [
+        fc.to_device(x) for x in (A, table, ids, np.zeros((64, 64), np.float32), np.zeros(128, np.int32))
+    ]
+    shifted_product[1, 128](*arrays, reduces)
+    np.testing.assert_array_equal(arrays[3].numpy(), A @ A.T)
+    arrays[2][20], arrays[4][...] = 8, 0
+    with pytest.raises(fc.KernelError, match="index 8 is out of bounds"):
+        shifted_product[1, 128](*arrays, reduces)
+        fc.synchronize()
+    assert arrays[4].numpy().all()
