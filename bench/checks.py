@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import os
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import forgec as fc
 from bench import beginner, rodinia
@@ -16,6 +19,7 @@ from bench.harness import Case, Timing, check, device_time, gpu_torch, kernel_ti
 
 _GOAL = 0.97
 _RODINIA_GOAL = 0.95
+_COMPILING_GOAL = 0.87
 _PEER = "checks=False"
 _TURNS = 3
 
@@ -36,6 +40,7 @@ def cases() -> Iterator[Case]:
     for name in rodinia.NAMES:
         yield Case(f"Rodinia, {name}", functools.partial(measure, name))
     yield Case("Rodinia, geometric mean", lambda: _mean(list(map(measure, rodinia.NAMES))), _RODINIA_GOAL)
+    yield Case("Rodinia, compiling a kernel", _compiling, _COMPILING_GOAL)
 
 
 def _saxpy(n: int) -> Timing:
@@ -86,6 +91,34 @@ def _rodinia(name: str) -> Timing:
         rodinia.verify(checked)
         check(checked.run(*inputs), unchecked.run(*inputs), checked.TOLERANCE)
         return _in_turns(kernel_time, lambda: checked.run(*inputs), lambda: unchecked.run(*inputs))
+
+
+def _compiling() -> Timing:
+    """The processor's mean time from a kernel's source to its PTX, with no cache. It needs no GPU."""
+    calls: dict[fc.Kernel, Any] = {}
+    launch = fc.Kernel._launch
+
+    def noted(kernel: fc.Kernel, sizes: Any, args: Any, keywords: Any) -> Any:
+        if not kernel.__module__.startswith("forgec"):
+            calls[kernel] = args
+        return launch(kernel, sizes, args, keywords)
+
+    def compile_all(checks: bool) -> list[str]:
+        copies = ((kernel.with_options(checks=checks), args) for kernel, args in calls.items())
+        return [kernel.compile(*args, target="sm_90").ptx for kernel, args in copies]
+
+    def mean_time(work: Callable[[], object]) -> float:
+        start = time.process_time()
+        work()
+        return (time.process_time() - start) / len(calls)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        rodinia.translate(Path(scratch))
+        with mock.patch.object(fc.Kernel, "_launch", noted):
+            for name in rodinia.NAMES:
+                rodinia.verify(rodinia.load(Path(scratch), name))
+        with mock.patch.dict(os.environ, FORGEC_CACHE_BYTES="0"):
+            return _in_turns(mean_time, lambda: compile_all(True), lambda: compile_all(False))
 
 
 def _drop_checks(program: ModuleType) -> None:
