@@ -74,14 +74,15 @@ def _operators(x, y):
 def _functions(x, y):
     steps = np.nextafter(x, y), np.spacing(x)
     tests = np.isnan(x), np.isinf(x), np.isfinite(x), np.signbit(x)
-    return *steps, *tests, np.sqrt(x), np.floor(x), np.rint(x), np.fmod(x, y), x % y, x * 2.5 + 1
+    return *steps, *tests, np.sqrt(x), np.floor(x), np.rint(x), np.fmod(x, y), x % y, x * 2.5, x + 1
 
 
 @both
 @pytest.mark.parametrize("function", [_operators, _functions])
 def test_every_pair(device, cls, function):
     x, y = np.repeat(every(cls), 256), np.tile(every(cls), 256)
-    wanted = function(x, y)
+    # Older releases of ml_dtypes let a Python number widen the result.
+    wanted = [each if each.dtype == bool else each.astype(cls) for each in function(x, y)]
     results = tuple(fc.zeros(len(x), each.dtype) for each in wanted)
 
     @fc.kernel

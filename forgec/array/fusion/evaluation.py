@@ -83,8 +83,9 @@ class Evaluator(Recorder):
             values = list(values)
             if writes.targets:
                 self._write(writes, values)
-            for arrays in self._by_device(values).values():
-                self._compute(arrays)
+            for device, arrays in self._by_device(values).items():
+                with device:  # Work on numbers alone has no array to say where it runs.
+                    self._compute(arrays)
 
     def _by_device(self, values: Iterable[Any]) -> dict[Device, list[Pending]]:
         """This trace's pending arrays among some values, with its base in place of each view."""
