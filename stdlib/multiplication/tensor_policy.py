@@ -63,7 +63,7 @@ def tensor_instructions(plan: Plan, a: View, b: View, ring: Semiring) -> str:
         return "plain"
     # Narrower integers wrap, as they would have on the way.
     wraps = sums.is_integer and ring.type.is_integer and ring.type.size <= sums.size
-    # These kernels have not run on a GPU, so they replace none that has unless the user says so.
+    # These kernels have not been timed, so they replace none that has unless the user says so.
     is_float8 = element.size == 1 and not element.is_integer
     is_allowed = ring.precision == "tf32" if element is FLOAT32 else is_float8 or tables.TENSOR_CORES.get()
     is_possible = (ring.type is sums or wraps) and _architecture(plan.target) >= first_architecture(element)
