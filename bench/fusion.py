@@ -21,7 +21,6 @@ import numpy as np
 import forgec as fc
 from bench.harness import Case, Timing, check, gpu_torch, time_in_turns
 from forgec import stdlib
-from forgec.stdlib.planning import tables
 
 Call = Callable[..., Any]
 
@@ -106,11 +105,7 @@ def _small(shape: tuple[int, int]) -> Timing:
 def _layer(side: int) -> Timing:
     x, weights, bias = tensors = _normal("bfloat16", (side, side), (side, side), (side,))
     work = partial(gpu_torch()._addmm_activation, bias, x, weights.T)
-    token = tables.TENSOR_CORES.set("wgmma")
-    try:
-        timing = _beside("cuBLASLt", work, _checked(layer, tensors, work().float(), 2**-6))
-    finally:
-        tables.TENSOR_CORES.reset(token)
+    timing = _beside("cuBLASLt", work, _checked(layer, tensors, work().float(), 2**-6))
     return timing._replace(flops=2 * side**3)
 
 

@@ -61,8 +61,7 @@ def _in_new_process(contender: str) -> dict:
     if importlib.util.find_spec("torch") is None:
         raise Missing("needs PyTorch")
     command = [sys.executable, "-m", __spec__.name, contender]
-    settings = {"FORGEC_TENSOR_CORES": "wgmma"} | os.environ
-    return json.loads(subprocess.check_output(command, cwd=_ROOT, env=settings).splitlines()[-1])
+    return json.loads(subprocess.check_output(command, cwd=_ROOT).splitlines()[-1])
 
 
 def _measure(contender: str) -> dict:

@@ -63,9 +63,7 @@ def tensor_instructions(plan: Plan, a: View, b: View, ring: Semiring) -> str:
         return "plain"
     # Narrower integers wrap, as they would have on the way.
     wraps = sums.is_integer and ring.type.is_integer and ring.type.size <= sums.size
-    # These kernels have not been timed, so they replace none that has unless the user says so.
-    is_float8 = element.size == 1 and not element.is_integer
-    is_allowed = ring.precision == "tf32" if element is FLOAT32 else is_float8 or tables.TENSOR_CORES.get()
+    is_allowed = element is not FLOAT32 or ring.precision == "tf32"
     is_possible = (ring.type is sums or wraps) and _architecture(plan.target) >= first_architecture(element)
     return best_instructions(plan) if is_allowed and is_possible else "plain"
 
@@ -73,8 +71,8 @@ def tensor_instructions(plan: Plan, a: View, b: View, ring: Semiring) -> str:
 def takes_pipeline(plan: Plan, a: View, b: View, ring: Semiring) -> bool:
     """Whether Hopper's pipeline serves a product. Both operands have K as their last axis."""
     is_complex = ring.fuses and a.array_type.element is b.array_type.element is ring.type is COMPLEX64
-    if is_complex and not tables.TENSOR_CORES.get():
-        return False
+    if is_complex and plan.target.family == "cpu" and not tables.TENSOR_CORES.get():
+        return False  # Its many instructions would take checked mode a minute to compile.
     if (best_instructions(plan) if is_complex else tensor_instructions(plan, a, b, ring)) != "wgmma":
         return False
     products = a.shape[-2] * b.shape[-2] * a.shape[-1]

@@ -122,8 +122,7 @@ def test_every_policy_of_the_pipeline(device, pipeline, dtype, orders, third):
         assert np.array_equal(result, expected.astype(result.dtype)), policy
 
 
-def test_an_address_changes_no_bits_and_a_product_may_feed_the_next(device, tensor_cores):
-    tensor_cores("wgmma")
+def test_an_address_changes_no_bits_and_a_product_may_feed_the_next(device):
     if device.target.name != "sm_90":
         pytest.skip("only Hopper copies operands for TMA, and starts products early")
     n = 1024
@@ -174,11 +173,6 @@ def test_which_products_take_tensor_cores(tensor_cores):
 
     tensor_cores(None)
     assert uses_them(E4M3) and uses_them(np.float32, precision="tf32")
-    assert not uses_them(BF16) and not uses_them(np.float64) and not uses_them(np.uint8, dtype=np.int32)
-    x = np.zeros((1024, 1024), np.complex64)
-    assert "multiply_pipelined" not in kernel_of(x, x, target="sm_90")
-    tensor_cores("wgmma")
-    assert "multiply_pipelined" in kernel_of(x, x, target="sm_90")
     assert uses_them(BF16) and uses_them(np.float64) and uses_them(np.uint8, dtype=np.int32)
     assert not uses_them(np.float32) and not uses_them(BF16, math="strict") and not uses_them(BF16, add=max)
     assert not uses_them(BF16, dtype=np.float64) and not uses_them(np.int8, dtype=np.int64)

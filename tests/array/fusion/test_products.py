@@ -6,7 +6,6 @@ import pytest
 
 import forgec as fc
 from forgec import stdlib
-from forgec.stdlib.planning import tables
 
 full = pytest.mark.full
 
@@ -85,9 +84,5 @@ def test_its_gradients(device):
 @full
 def test_an_epilogue_follows_the_tensor_cores():
     x = np.zeros((64, 64), ml_dtypes.bfloat16)
-    token = tables.TENSOR_CORES.set("wgmma")
-    try:
-        (kernel,) = stdlib.fuse(layer).kernels(x, x.copy(), x[0].copy(), target="sm_90")
-    finally:
-        tables.TENSOR_CORES.reset(token)
+    (kernel,) = stdlib.fuse(layer).kernels(x, x.copy(), x[0].copy(), target="sm_90")
     assert "mma" in kernel.ptx and not kernel.resources.spill_bytes
