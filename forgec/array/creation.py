@@ -131,6 +131,12 @@ def ones(shape: Any, dtype: Any = np.float64, device: Where = None) -> Array:
     return full(shape, np.ones((), _shape_and_dtype((), dtype)[1])[()], dtype, device)
 
 
+def ones_like(x: Any, device: Where = None) -> Array:
+    """An array of ones with the shape and type of `x`, wherever that is."""
+    model = asarray(x)
+    return ones(model.shape, model.dtype, device)
+
+
 def full(shape: Any, value: Any, dtype: Any = None, device: Where = None) -> Array:
     """An array with `value` everywhere. By default it has the value's type."""
     if dtype is None:
