@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -57,7 +58,8 @@ def plan_map(plan: Plan, x: Input, out: Output, shape: Shape, incidental: bool =
 def _select(plan: Plan, space: IndexSpace) -> tuple[list[Axis], Shape, Shape]:
     """The axes in the order that threads follow them, a thread's fragment, and a thread group's shape."""
     axes, sizes = space.by_stride(space.axes, 0), plan.table.map
-    width = run_length(space.views, sizes.thread_bytes)
+    # An array with one value for each row is read once for a fragment, however wide its elements are.
+    width = run_length(itertools.compress(space.views, axes[-1].steps), sizes.thread_bytes)
     fragment, group = line(len(axes), width), line(len(axes), 1)
     if (crossing := _crossing_axis(space, axes, width)) is not None:
         axes.insert(-1, axes.pop(crossing))

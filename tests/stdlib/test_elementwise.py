@@ -146,3 +146,10 @@ def test_ragged_rows_beside_a_broadcast_move_as_vectors():
     x, bias = np.zeros((4, 6, 57), np.float16), np.zeros((6, 1), np.float16)
     ptx = stdlib.map.compile(operator.add, fc.to_device(x), fc.to_device(bias), target="sm_90").ptx
     assert "ld.global.nc.v4" in ptx and "st.global.v4" in ptx
+
+
+def test_a_wide_value_for_each_row_does_not_shorten_the_vectors():
+    x, labels = np.zeros((4, 64), np.float16), np.zeros((4, 1), np.int64)
+    arrays = fc.to_device(x), fc.to_device(labels)
+    ptx = stdlib.map.compile(lambda a, label: a if label else -a, *arrays, target="sm_90").ptx
+    assert "ld.global.nc.v4" in ptx and "st.global.v4" in ptx
