@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from forgec.backends.cuda import pairing
+from forgec.backends.cuda import divisions, pairing
 from forgec.frontend.lowlevel import assembly, hooks, llvm, option, override, target
 from forgec.intrinsics import bits, float8, halves
 from forgec.intrinsics.aliases import DType, Number, Word
@@ -46,21 +46,13 @@ def _round_to_half(value: Number, dtype: DType) -> Number:
 def _half_arithmetic(name: str, x: Number, y: Number) -> Number:
     is_bfloat16 = sizeof(typeof(x)) == 2 and not isinstance(x, np.float16)
     if is_bfloat16 and name == "truediv":
-        return type(x)(_coarse_quotient(np.float32(x), np.float32(y)))
+        return type(x)(
+            assembly(divisions.COARSE, "=f,f,f", np.float32, np.float32(x), np.float32(y), pure=True)
+        )
     if is_bfloat16 and target("architecture") >= 90:
         mnemonic = "min.NaN" if name == "minimum" else "max.NaN" if name == "maximum" else f"{name}.rn"
         return assembly(f"{mnemonic}.bf16 $0, $1, $2;", "=h,h,h", typeof(x), x, y, pure=True)
     return halves.half_arithmetic(name, x, y)
-
-
-def _coarse_quotient(x: Number, y: Number) -> Number:
-    """It rounds to the same bfloat16 as the exact one, which is 2**-17 of itself or more from any tie.
-
-    A subnormal quotient can be a tie, but has so few bits that the product is then exact. The scale keeps the
-    divisor and its reciprocal normal.
-    """
-    scale = np.float32(2.0**24) if abs(y) < 2.0**-100 else np.float32(0.25)
-    return x * scale * assembly("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, y * scale, pure=True)
 
 
 @override(reals.coarse_exp, "cuda")

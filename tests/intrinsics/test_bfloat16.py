@@ -47,6 +47,16 @@ def test_arithmetic_rounds_as_if_it_were_exact(device):
         assert not differs.any(), np.argwhere(differs)[:4]
 
 
+def test_roundings_that_are_paired_keep_their_places(device):
+    def formula(x, y):
+        ratio = x / y
+        return ratio * ratio + (ratio - x).max(1, keepdims=True)
+
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 8, 64)).astype(bfloat16)
+    found = stdlib.fuse(formula)(fc.to_device(x), fc.to_device(y))
+    np.testing.assert_array_equal(found.numpy(), formula(x, y))
+
+
 def test_exp_is_rounded_correctly_but_for_a_few_near_ties(device):
     numbers = EVERY[~np.isnan(EVERY)]
     got = np.exp(fc.to_device(numbers)).numpy().view(np.int16)

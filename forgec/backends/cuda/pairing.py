@@ -1,14 +1,16 @@
 """A pass that computes bfloat16s in pairs, as the halves of a word.
 
 It starts where two are packed for a store, and follows their operands for as long as both come from the same
-instruction, as an SLP vectoriser does. ptxas pairs some arithmetic by itself, but no roundings.
+instruction, as an SLP vectoriser does. ptxas pairs the rest of the arithmetic by itself, but no roundings, so
+this also pairs neighbouring ones that lead to arithmetic.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
-from forgec.ir.nodes import Program
+from forgec.ir.nodes import Body, Node, Program
 from forgec.ir.operations import Assembly, Bitcast, Convert, Neg, Op, Or, Shl
 from forgec.ir.rewriter import Rewriter
 from forgec.ir.values import Literal, Value, fresh
@@ -19,6 +21,7 @@ ROUND = "{ .reg .b32 pair; cvt.rn.bf16x2.f32 pair, $1, 0f00000000; mov.b32 {_, $
 WIDEN = "mov.b32 $0, {0, $1};"
 _ARITHMETIC = re.compile(r"(add\.rn|sub\.rn|mul\.rn|min\.NaN|max\.NaN)\.bf16 \$0, \$1, \$2;")
 _ROUND_PAIR = "cvt.rn.bf16x2.f32 $0, $1, $2;"
+_SPLIT = "mov.b32 {$0, $1}, $2;"
 
 
 def pair_bfloat16s(program: Program) -> Program:
@@ -31,10 +34,34 @@ def _text(op: Op | None) -> str:
 
 def _has_pair(op: Op | None) -> bool:
     """Whether it has a form that gives two results."""
-    return _text(op) == ROUND or bool(_ARITHMETIC.fullmatch(_text(op)))
+    return _text(op) in (ROUND, _SPLIT) or bool(_ARITHMETIC.fullmatch(_text(op)))
 
 
 class _Pairer(Rewriter):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._operands = {arg for op in program.ops() if _ARITHMETIC.fullmatch(_text(op)) for arg in op.args}
+
+    def rewrite(self, body: Body) -> Body:
+        return super().rewrite(list(self._with_roundings_paired(body)))
+
+    def _with_roundings_paired(self, body: Body) -> Iterator[Node]:
+        """A rounding waits for the next one, unless its result is needed first."""
+        first: Op | None = None
+        for node in body:
+            if first and (not isinstance(node, Op) or first.result in node.args):
+                yield first
+                first = None
+            if not (isinstance(node, Op) and _text(node) == ROUND and node.result in self._operands):
+                yield node
+            elif first is None:
+                first = node
+            else:
+                word, origin = fresh(UINT32), node.origin
+                yield Assembly(node.args + first.args, (word,), origin, True, _ROUND_PAIR, "=r,f,f")
+                yield Assembly((word,), first.results + node.results, origin, True, _SPLIT, "=h,=h,r")
+                first = None
+
     def operation(self, op: Op) -> None:
         if (better := self._widened(op) or self._packed(op)) is not None:
             self.replace(op.results, [better])
@@ -72,7 +99,9 @@ class _Pairer(Rewriter):
     def _pair(self, lower: Value, upper: Value, known: dict[tuple[Value, Value], Value]) -> Value:
         if (lower, upper) not in known:
             a, b = self.definitions.get(lower), self.definitions.get(upper)
-            if a is None or b is None or not _has_pair(a) or _text(a) != _text(b):
+            if a is not None and _text(a) == _SPLIT and a.results == (lower, upper):
+                word = a.args[0]
+            elif a is None or b is None or not _has_pair(a) or _text(a) != _text(b) or _text(a) == _SPLIT:
                 word = self._assembly(UINT32, "mov.b32 $0, {$1, $2};", "=r,h,h", lower, upper)
             elif _text(a) == ROUND:
                 word = self._assembly(UINT32, _ROUND_PAIR, "=r,f,f", b.args[0], a.args[0])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from forgec.backends.cuda import draining, errata, pairing, ptxas, unrolling, versions, waits
+from forgec.backends.cuda import divisions, draining, errata, pairing, ptxas, unrolling, versions, waits
 from forgec.codegen.llvm.target import LlvmTarget
 from forgec.codegen.llvm.writer import Writer
 from forgec.compiler import abi
@@ -101,6 +101,7 @@ class CudaTarget(LlvmTarget):
 
     def passes(self, options: Options, overlapping: bool) -> dict[str, Pass]:
         return {
+            **({} if options.math == "fast" else {"divisions": divisions.group_divisions}),
             "pairing": pairing.pair_bfloat16s,
             "unrolling": unrolling.mark_unrolled,
             "waits": waits.sink_waits,
