@@ -148,15 +148,16 @@ class Moments(NamedTuple):
 
     def __call__(self, element: Any, origin: Any) -> Any:
         value = 0.5 * self.type(element) - 0.5 * self.type(origin)
-        spread = _square(value - value)  # NaN for an infinity
-        return typeof(spread)(1), value, spread
+        real = typeof(value.real)
+        return real(1), value, real(-0.0)  # which costs nothing to add
 
 
 class Variance(NamedTuple):
     freedom: Any
 
     def __call__(self, moments: Any) -> Any:
-        return moments[2] / self.freedom * 4
+        _, mean, squares = moments
+        return (squares + _square(mean - mean)) / self.freedom * 4  # NaN, if an element is infinite
 
 
 def merge_moments(a: Any, b: Any) -> Any:

@@ -41,7 +41,7 @@ from forgec.types.composites import Const
 
 # Two-level summation: a thread sums this many chunks by themselves, which limits rounding error.
 _RUN = 32
-_LEAD = 4  # chunks that are on their way to shared memory at once
+_LEAD = 2  # chunks that are on their way to shared memory at once
 
 # By number, this thread's elements of each value: one if it does not vary, and None before it is known.
 Values = tuple[Any, ...]
@@ -319,14 +319,17 @@ def _slot_width(policy: RowPolicy, itemsize: int) -> int:
 
 
 def _total(op: Operator, vectors: Any, counts: Any, all_count: bool) -> Any:
-    """The total of the first vector, and of those others that count."""
+    """The total of the first vector, and of the others up to one that does not count."""
     if all_count:
         return _tree(op, _joined(vectors))
-    total = _tree(op, vectors[0])
-    for vector, is_counted in unroll(zip(vectors[1:], counts[1:], strict=True)):
-        if is_counted:
-            total = op(total, _tree(op, vector))
-    return total
+    return _extended(op, _tree(op, vectors[0]), vectors[1:], counts[1:])
+
+
+def _extended(op: Operator, total: Any, vectors: Any, counts: Any) -> Any:
+    """The tests nest, so that on each path a total covers a known number of elements, as a variance needs."""
+    if not vectors or not counts[0]:
+        return total
+    return _extended(op, op(total, _tree(op, vectors[0])), vectors[1:], counts[1:])
 
 
 def _tree(op: Operator, values: Fragment) -> Any:

@@ -57,5 +57,13 @@ def test_a_variance_that_overflows_is_infinite(sizes):
     same(stdlib.var(fc.to_device(x), axis=1), np.full(4, np.inf, np.float32))
 
 
+@pytest.mark.parametrize("fuses", [False, True])
+def test_an_infinity_anywhere_makes_the_variance_nan(device, fuses):
+    x = np.where(np.eye(9, dtype=bool), np.inf, 1).astype(np.float32)
+    for rows in (x, x[:1, :1]):
+        function = stdlib.fuse(lambda x: x.var(1) + (x < 0).sum(1)) if fuses else lambda x: x.var(1)
+        assert np.isnan(function(fc.to_device(rows)).numpy()).all()
+
+
 def test_a_mean_of_short_floats_does_not_overflow(device):
     same(stdlib.mean(fc.full(70_000, 3, np.float16)), np.float16(3))
