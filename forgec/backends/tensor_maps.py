@@ -20,7 +20,7 @@ ADDRESS, SWIZZLE, BOX, EXTENTS = range(4)
 STRIDES, WORDS, BOX_BITS = EXTENTS + MOST_RANK, 16, 9
 
 _DRIVER_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned `CUtensorMapDataType` of each size
-_NOT_INTERLEAVED, _FETCH_256_BYTES, _FILL_WITH_ZEROS = 0, 3, 0
+_NOT_INTERLEAVED, _FETCH_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 
 
 def is_stride(n: Any) -> Any:
@@ -93,6 +93,6 @@ class Tensor(NamedTuple):
             (4, [1] * rank),
             _NOT_INTERLEAVED,
             SWIZZLES.index(tiling.swizzle),
-            _FETCH_256_BYTES,
+            _FETCH_128_BYTES,
             _FILL_WITH_ZEROS,
         ]

@@ -22,7 +22,7 @@ _MOST_STAGES = 8
 _BAND_ROWS = 2048  # so that a wave of the largest tiles is about square
 # Bytes in a cycle: from the L2 cache to one multiprocessor, and from memory to them all.
 _CACHE_RATE, _MEMORY_RATE = 50, 1600
-_WAIT_CYCLES, _END_CYCLES, _SPLIT_CYCLES = 64, 400, 1500
+_LEAST_CYCLES, _END_CYCLES, _SPLIT_CYCLES = 400, 400, 1500
 
 
 class Pipeline(NamedTuple):
@@ -85,8 +85,8 @@ def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: 
     (rows, columns), area = shape[-2:], policy.rows * policy.columns
     waves = ceil_divide(bind_blocks(policy, shape), _resident(policy, sm_count))
     panels = ceil_divide(length, policy.depth * policy.splits) * (policy.depth * size // LINE_BYTES)
-    # For a panel, which is 128 bytes of K. A lone warpgroup has no other to cover its waits.
-    multiplying = area // (8 if size == 8 else 32) + _WAIT_CYCLES * (policy.rows == 64)
+    # For a panel, which is 128 bytes of K. Each instruction waits for the last, however small it is.
+    multiplying = max(area // (8 if size == 8 else 32), _LEAST_CYCLES)
     lines = minimum(policy.rows, rows) + minimum(policy.columns, columns)
     busy = waves * panels * maximum(multiplying, lines * LINE_BYTES // _CACHE_RATE)
     reading = (rows + columns) * length * size // _MEMORY_RATE

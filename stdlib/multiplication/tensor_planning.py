@@ -16,7 +16,7 @@ from forgec.stdlib.multiplication.pipeline import multiply_pipelined
 from forgec.stdlib.multiplication.policy import bind_blocks, bind_product, is_along_k
 from forgec.stdlib.multiplication.semirings import Semiring
 from forgec.stdlib.multiplication.tensor_kernels import multiply_streamed
-from forgec.stdlib.multiplication.tensor_policy import select_tensor_policy, suits_tma
+from forgec.stdlib.multiplication.tensor_policy import needs_packing, select_tensor_policy
 from forgec.stdlib.multiplication.tiles import Access
 from forgec.stdlib.planning.accumulators import Through
 from forgec.stdlib.planning.operands import Input, Output, alone
@@ -32,14 +32,14 @@ _RUN = 8
 def launch_streamed(
     plan: Plan, a: View, b: View, ring: Semiring, init: Input | None, out: Output, instructions: str
 ) -> None:
-    task = _bind(a, b, ring, init, out, lambda x: x)
+    task = _bind(a, b, ring, init, out, lambda x, uses: x)
     policy = select_tensor_policy(plan, a, task.shape, instructions)
     blocks = bind_blocks(policy, task.shape)
     plan.launch(multiply_streamed, blocks, policy.threads, task, policy, max_threads=policy.threads)
 
 
 def launch_pipelined(plan: Plan, a: View, b: View, ring: Semiring, init: Input | None, out: Output) -> None:
-    task = _bind(a, b, ring, init, out, lambda x: x if suits_tma(x) else _packed(plan, x))
+    task = _bind(a, b, ring, init, out, lambda x, uses: _packed(plan, x) if needs_packing(x, uses) else x)
     policy = pipeline_policy.select_pipeline(plan, a, task.shape)
     count = bind_blocks(policy, task.shape)
     grid, args = pipeline_policy.bind_grid(policy, count, plan.sm_count), (task, policy, count, _boxes(task))
@@ -55,7 +55,7 @@ def _in_clusters(size: int) -> Kernel:
 
 def _bind(a: View, b: View, ring: Semiring, init: Input | None, out: Output, prepare: Any) -> Product:
     shape = (*a.shape[:-1], b.shape[-2])
-    a, b = (prepare(layout.without_repeats(x, kept=2)) for x in (a, b))
+    a, b = (prepare(layout.without_repeats(x, kept=2), other.shape[-2]) for x, other in ((a, b), (b, a)))
     a_access, b_access = (Access(is_along_k(x), 1, False, False) for x in (a, b))
     return bind_product(a, b, ring, init, out, shape, a_access, b_access, _RUN)
 

@@ -26,6 +26,7 @@ _LONGEST = 2**30  # so that the corner of a tile past the edge is still an int32
 _LEAST_PIPELINED, _LEAST_PACKED = 2**21, 2**24
 # An operand is copied for TMA only if each element is used this often, and its rows are this long.
 _LEAST_PACKED_SIDE = 64
+_LEAST_ALIGNED_SIDE = 2048  # the uses that pay for a copy which only aligns its rows
 
 
 class TensorPolicy(NamedTuple):
@@ -87,10 +88,19 @@ def takes_pipeline(plan: Plan, a: View, b: View, ring: Semiring) -> bool:
 
 def _has_tma_strides(x: View) -> bool:
     """The address must not choose the kernel, since it would then change the result's bits."""
-    return suits_tma(layout.without_repeats(x.window(x.shape, x.strides, -x.pointer), kept=2))
+    return _suits_tma(layout.without_repeats(x.window(x.shape, x.strides, -x.pointer), kept=2))
 
 
-def suits_tma(x: View) -> bool:
+def needs_packing(x: View, uses: int) -> bool:
+    """Whether to copy an operand, each of whose elements is used so often.
+
+    Rows that straddle cache lines take twice the requests, and cost the pipeline a third of its speed.
+    """
+    stride = x.strides[-2 if is_along_k(x) else -1]
+    return not _suits_tma(x) or (uses >= _LEAST_ALIGNED_SIDE and stride % (LINE_BYTES // 2) != 0)
+
+
+def _suits_tma(x: View) -> bool:
     """Across K, `wgmma` reads only 16-bit floats. Elements of 8 bytes go through registers, either way."""
     if is_along_k(x):
         return fits_tensor_map(x)

@@ -185,6 +185,20 @@ def test_which_products_take_tensor_cores(tensor_cores):
         uses_them(BF16)
 
 
+def test_rows_that_straddle_cache_lines_are_copied_where_that_pays():
+    def copies(rows, columns, length):
+        x, y = np.zeros((rows, length), BF16), np.zeros((columns, length), BF16)
+        return kernel_of(x, y.T, target="sm_90").count("map_fragments")
+
+    assert [copies(*sizes) for sizes in ((2048, 2048, 520), (256, 2048, 520), (2048, 2048, 544))] == [2, 1, 0]
+
+
+def test_few_rows_split_a_long_sum_among_the_multiprocessors():
+    x, y = np.zeros((16, 8192), BF16), np.zeros((4096, 8192), BF16)
+    (launch,) = stdlib.matmul._plan((x, y.T), {}, "default", True, "sm_90")[0].launches
+    assert launch.args[1].splits == 2
+
+
 def test_float8_gives_bfloat16(device):
     x = fc.full((8, 64), 4, E4M3)
     assert (x @ x.T).dtype == BF16 and ((x @ x.T).numpy() == 1024).all()
