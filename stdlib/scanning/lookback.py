@@ -72,6 +72,10 @@ class TileState(NamedTuple):
         """The count of earlier launches. A block reads it while its tile loads, which hides the latency."""
         return atomic_load(self.counters, _counter(_EPOCH), order="relaxed")
 
+    def fetching(self, sequence: int, tile: int) -> TileState:
+        """A kernel may call this first. Nothing that a look-back needs is known so early."""
+        return self
+
     def look_back(self, epoch: int, sequence: int, tile: int, total: Any, op: Operator) -> Maybe:
         """The tile's exclusive prefix. A whole warp calls this, with the tile's aggregate in every lane."""
         period = COUNT_PERIOD // 2 if can_fail() else COUNT_PERIOD

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forgec.frontend.lowlevel import target
 from forgec.intrinsics import (
     async_commit,
     async_copy,
@@ -28,6 +29,7 @@ from forgec.stdlib.planning.operands import Counter, Index, Input, Output, Strid
 from forgec.types.composites import Const
 
 _MOST_UNROLLED = 32
+_BATCH = 8
 
 
 class Slot(NamedTuple):
@@ -58,7 +60,7 @@ class StagedTile(NamedTuple):
         pairs = tuple(zip(x.sources, self.layout.inputs, strict=True))
         for source, slot in pairs:
             if slot is not None:
-                self._visit(_load_run, source, self._open(slot))
+                self._visit(_load_runs, source, self._open(slot))
         async_commit()
         return Input(tuple(source if slot is None else self._open(slot) for source, slot in pairs), x.make)
 
@@ -72,7 +74,7 @@ class StagedTile(NamedTuple):
     def store(self, out: Output) -> None:
         warp_barrier()
         for destination, slot in zip(out.destinations, self.layout.outputs, strict=True):
-            self._visit(_store_run, destination, self._open(slot))
+            self._visit(_store_runs, destination, self._open(slot))
 
     def _open(self, slot: Slot) -> Strided:
         layout = self.layout
@@ -81,40 +83,48 @@ class StagedTile(NamedTuple):
         return Strided(columns.view(slot.type), (0, 1), slot.run, slot.backwards)
 
     def _visit(self, move: Function, in_global: Strided | Counter, in_shared: Strided) -> None:
-        """Calls `move` for each vector of this warp's part of the tile, in a striped arrangement."""
+        """Calls `move` for the vectors of this warp's part of the tile, in a striped arrangement.
+
+        It gets a batch of them, each as its index in global memory and its cell in shared memory.
+        """
         items, lanes, last = self.layout.items, warp_size(), len(self.shape) - 1
         thread = warp_idx() * lanes
         first = self.start + thread * items
         if first + lanes * items > self.end:
             for at in range(lane_idx(), self.end - first, lanes):
-                move(
-                    in_global,
-                    unravel(first + at, self.shape),
-                    in_shared,
-                    (thread + at // items, at % items),
-                    1,
-                )
+                cell = thread + at // items, at % items
+                move(in_global, in_shared, ((unravel(first + at, self.shape), cell),), 1)
             return
         run = (
             max(in_global.run, 1) if isinstance(in_global, Strided) and in_global.axes[-1:] == (last,) else 1
         )
-        mine, steps = lane_idx() * run, range(0, lanes * items, lanes * run)
-        # Sizes are powers of two, so a step's part of an index is a constant offset from the lane's.
-        for step in unroll(steps) if items // run <= _MOST_UNROLLED else steps:
+
+        def place(step: int) -> tuple[Index, Index]:
+            # Sizes are powers of two, so a step's part of an index is a constant offset from the lane's.
             cell = thread + mine // items + step // items, mine % items + step % items
-            move(in_global, unravel(first + mine + step, self.shape), in_shared, cell, run)
+            return unravel(first + mine + step, self.shape), cell
+
+        # Other makers' compilers may leave each load behind the store before it.
+        batch = 1 if target("family") in ("cuda", "cpu") else min(items // run, _BATCH)
+        mine, steps = lane_idx() * run, range(0, lanes * items, lanes * run * batch)
+        for step in unroll(steps) if items // run <= _MOST_UNROLLED else steps:
+            move(in_global, in_shared, tuple(place(step + k * lanes * run) for k in range(batch)), run)
 
 
-def _load_run(in_global: Strided | Counter, origin: Index, in_shared: Strided, cell: Index, run: int) -> None:
-    if isinstance(in_global, Strided) and in_global.run and in_shared.run:
-        source, target = (
+def _load_runs(in_global: Strided | Counter, in_shared: Strided, places: Any, run: int) -> None:
+    if len(places) == 1 and isinstance(in_global, Strided) and in_global.run and in_shared.run:
+        ((origin, cell),) = places
+        source, to = (
             in_global.locate(origin, (0,) * len(in_global.axes), run),
             in_shared.locate(cell, (0, 0), run),
         )
-        async_copy(in_shared.array, target, in_global.array, source, run, aligned=True)
-    else:
-        in_shared.store(cell, (1, run), in_global.load(origin, line(len(origin), run)))
+        async_copy(in_shared.array, to, in_global.array, source, run, aligned=True)
+        return
+    vectors = tuple(in_global.load(origin, line(len(origin), run)) for origin, _ in places)
+    for (_, cell), vector in zip(places, vectors, strict=True):
+        in_shared.store(cell, (1, run), vector)
 
 
-def _store_run(in_global: Strided, origin: Index, in_shared: Strided, cell: Index, run: int) -> None:
-    in_global.store(origin, line(len(origin), run), in_shared.load(cell, (1, run)))
+def _store_runs(in_global: Strided, in_shared: Strided, places: Any, run: int) -> None:
+    for origin, cell in places:
+        in_global.store(origin, line(len(origin), run), in_shared.load(cell, (1, run)))

@@ -41,6 +41,7 @@ def scan_tiles(
     vector: Const[int],
     exclusive: Const[bool],
 ) -> None:
+    tile_state = tile_state.fetching(0, block_idx())
     thread, tile = thread_idx(), StagedTile(shape, block_idx() * layout.threads * layout.items, size, layout)
     staged, position, reach = tile.load(x), tile.start + thread * layout.items, layout.items + 1
     epoch, first = tile_state.epoch(), rows.before(position, reach)
@@ -95,6 +96,7 @@ def reduce_tiles(
     """
     if is_uneven is not None and not is_uneven[()]:
         return
+    tile_state = tile_state.fetching(0, block_idx())
     thread, tile = thread_idx(), StagedTile(shape, block_idx() * layout.threads * layout.items, size, layout)
     staged, position, reach = tile.load(x), tile.start + thread * layout.items, layout.items + 1
     epoch, first = tile_state.epoch(), segments.before(position, reach)

@@ -34,6 +34,9 @@ class TreeTileState(NamedTuple):
     def epoch(self) -> None:
         pass
 
+    def fetching(self, sequence: int, tile: int) -> TreeTileState:
+        return self
+
     def look_back(self, epoch: None, sequence: int, tile: int, total: Any, op: Operator) -> Maybe:
         """The tile's exclusive prefix, which is absent in the upsweep. A whole warp calls this."""
         before = Maybe(total, False)
