@@ -61,8 +61,18 @@ class _Ring(NamedTuple):
     other: Any
 
     @property
+    def lengths(self) -> Shape:
+        """Of a step along each view."""
+        return tuple(layout_of(shape).shape[axis] for shape, axis in zip(self.shapes, self.axes, strict=True))
+
+    @property
     def steps(self) -> int:
-        return -(-self.views[0].shape[self.axes[0]] // layout_of(self.shapes[0]).shape[self.axes[0]])
+        return -(-self.views[0].shape[self.axes[0]] // self.lengths[0])
+
+    @property
+    def inner_steps(self) -> int:
+        """Those that pass the end of no view."""
+        return min(x.shape[axis] // n for x, axis, n in zip(self.views, self.axes, self.lengths, strict=True))
 
     def parts(self, step: int) -> Any:
         """Each view's stage for a step, and what is left of the view from there."""
@@ -199,18 +209,26 @@ def _start_tma(ring: _Ring) -> Function:
     firsts = zip(ring.parts(0), ring.axes, strict=True)
     count = min(ring.steps, min(_steps_by_tma(staged, x, axis) for (staged, x), axis in firsts))
 
-    def fetch(step: int) -> None:
+    def fetch(step: int, is_inner: bool = False) -> None:
+        """An inner step's boxes are cut off as the first's are, which leaves less to work out."""
         mbarrier_expect(full, step % ring.stages, size)
-        for staged, rest in ring.parts(step):
-            for memory, view, box in _panels(staged, rest):
-                ragged.load(memory, view, box, full, step % ring.stages)
+        for (staged, rest), x, axis, length in zip(
+            ring.parts(step), ring.views, ring.axes, ring.lengths, strict=True
+        ):
+            ahead = step * length * x.strides[axis] if is_inner else 0
+            for memory, view, box in _panels(staged, x if is_inner else rest):
+                ragged.load(memory, view, box, full, step % ring.stages, ahead)
 
     def release(step: int) -> None:
         warp_barrier()
         if lane_idx() == 0:
             before = atomic_add(finished, step % ring.stages, 1, order="acq_rel", scope="block")
             if (before + 1) % warps == 0:
-                fetch(step + ring.stages)
+                # Its warpgroup waits for this thread.
+                if step + ring.stages < ring.inner_steps:
+                    fetch(step + ring.stages, True)
+                else:
+                    fetch(step + ring.stages)
         warp_barrier()
 
     def advance(step: int) -> None:
@@ -223,12 +241,11 @@ def _start_tma(ring: _Ring) -> Function:
 
     ragged.fence()
     barrier()
-    if thread_idx() == 0:
-        for stage in unroll(range(ring.stages)):
-            mbarrier_init(full, stage, 1)
-            finished[stage] = 0
-        for step in range(min(ring.stages, count)):
-            fetch(step)
+    for stage in range(thread_idx(), ring.stages, block_shape()[0]):
+        mbarrier_init(full, stage, 1)
+        finished[stage] = 0
+        if stage < count:
+            fetch(stage)
     barrier()
     return advance
 
