@@ -11,7 +11,8 @@ from forgec.intrinsics import block_idx, global_idx, typeof
 from forgec.runtime.kernel import kernel
 from forgec.stdlib import tile
 from forgec.stdlib.attending.policy import AttentionPolicy
-from forgec.stdlib.attending.scores import Problem, Tile, Window, base_of, exponential, start_softmax
+from forgec.stdlib.attending.scores import Problem, Tile, Window, power_of_two
+from forgec.stdlib.attending.softmax import base_of, start_softmax
 from forgec.stdlib.planning.operands import unravel
 from forgec.types.composites import Const
 
@@ -22,12 +23,12 @@ _BAND = 8  # heads that run together, and whose keys and values share the L2 cac
 def attend(problem: Problem, out: Any, states: Any, share: int, policy: Const[AttentionPolicy]) -> None:
     """A block takes some queries, and one `share` of the keys. `out` has a first axis for the shares.
 
-    `states` gets each share's largest scores and sums of weights, unless it is None.
+    `states` gets each share's peaks and sums of weights, unless it is None.
     """
     part, batch, head, top = _locate_block(out.shape[:4], policy.rows, True)
     start, end = part * share, min(problem.keys_for(top, policy.rows), (part + 1) * share)
     queries = tile.load(problem.q[batch, head, top:], (policy.rows, policy.depth), shared=True)
-    softmax = start_softmax(policy.rows, typeof(problem.scale))
+    softmax = start_softmax(policy.rows, policy.step, typeof(problem.scale))
     sums = tile.zeros((policy.rows, policy.value_depth), typeof(problem.scale))
     for step, (keys, values) in enumerate(_keys_and_values(problem, batch, head, start, end, policy)):
         window = Window(batch, head, top, start + step * policy.step, end)
@@ -36,12 +37,12 @@ def attend(problem: Problem, out: Any, states: Any, share: int, policy: Const[At
         sums = _dot(weights.astype(values.dtype), values, sums * correction, policy)
     tile.store(out[part, batch, head, top:], sums * softmax.factor)
     if states is not None:
-        tile.store(states[0, part, batch, head, top:, None], softmax.largest)
+        tile.store(states[0, part, batch, head, top:, None], softmax.peak)
         tile.store(states[1, part, batch, head, top:, None], softmax.total)
 
 
 @kernel
-def merge_shares(parts: Any, states: Any, out: Any, is_binary: Const[bool]) -> None:
+def merge_shares(parts: Any, states: Any, out: Any, unit: Any) -> None:
     """Weighs each share's result by its sum of weights, as flash-decoding does."""
     if global_idx() < out.size:
         batch, head, i, _ = index = unravel(global_idx(), out.shape)
@@ -51,7 +52,7 @@ def merge_shares(parts: Any, states: Any, out: Any, is_binary: Const[bool]) -> N
             largest = np.maximum(largest, maxima[part])
         total = result = parts.dtype.type(0)
         for part in range(len(parts)):
-            weight = exponential(maxima[part] - base_of(largest), is_binary) * totals[part]
+            weight = power_of_two((maxima[part] - base_of(largest)) * unit) * totals[part]
             total, result = total + weight, result + weight * parts[(part, *index)]
         out[index] = 0 if total == 0 else result / total
 
@@ -75,16 +76,16 @@ def pull_back_queries(
     mean = (given.astype(type_) * tile.load(out[batch, head, top:], shape).astype(type_)).sum(
         axis=1, keepdims=True
     )
-    softmax, sums = start_softmax(policy.rows, type_), tile.zeros(queries.shape, type_)
+    softmax, sums = start_softmax(policy.rows, policy.step, type_), tile.zeros(queries.shape, type_)
     for step, (keys, values) in enumerate(_keys_and_values(problem, batch, head, 0, end, policy)):
         window = Window(batch, head, top, step * policy.step, end)
         # The second product runs while the threads take the softmax of the first.
         products, slopes = _dot(queries, keys.T, None, policy), _dot(given, values.T, None, policy)
         softmax, weights, correction = softmax.absorb(window.scores(products, problem), problem)
-        change = window.pull_back(products, weights, slopes - mean, problem)
-        sums = _dot(change.astype(keys.dtype), keys, sums * correction, policy)
-    tile.store(gradient[batch, head, top:], sums * softmax.factor)
-    for at, column in enumerate((base_of(softmax.largest), softmax.factor, mean)):
+        change = window.pull_back(products, weights, slopes - mean, problem).astype(keys.dtype)
+        sums = _dot(change, keys, sums * correction, policy)
+    tile.store(gradient[batch, head, top:], sums * (softmax.factor * problem.scale))
+    for at, column in enumerate((base_of(softmax.peak), softmax.factor, mean)):
         tile.store(statistics[at, batch, head, top:, None], column)
 
 
@@ -114,7 +115,7 @@ def pull_back_keys(
             value_sums = _dot(weights.astype(given.dtype), given, value_sums, policy)
             change = window.pull_back(products, weights, slopes - mean, problem)
             key_sums = _dot(change.astype(queries.dtype), queries, key_sums, policy)
-    tile.store(for_keys[batch, shared_head, top:], key_sums)
+    tile.store(for_keys[batch, shared_head, top:], key_sums * problem.scale)
     tile.store(for_values[batch, shared_head, top:], value_sums)
 
 

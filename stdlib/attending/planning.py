@@ -28,6 +28,7 @@ _DEEPEST = 256
 # Where there are too few blocks of queries for the device, each block gets at least this many keys.
 _SHORTEST_SHARE = 256
 _MERGING_THREADS = 128
+_WIDEST_SCALE = 2.0**64  # up to which a positive scale may wait until the largest product is known
 
 
 @Primitive
@@ -70,7 +71,7 @@ def attention(
     _launch(plan, kernels.attend, parts * blocks, policy, problem, shares, states, share)
     grid, threads = ceil_divide(math.prod(shape), _MERGING_THREADS), _MERGING_THREADS
     plan.launch(
-        kernels.merge_shares, grid, threads, shares, states, target, problem.is_binary, max_threads=threads
+        kernels.merge_shares, grid, threads, shares, states, target, problem.unit, max_threads=threads
     )
     return deliver(plan, results)
 
@@ -135,7 +136,13 @@ def _problem(plan: Plan, q: object, k: object, v: object, causal: bool, scale: A
         )
         if not isinstance(given, Scalar) or given.kind == "c":
             raise TypeError(f"`score` must give a real number, not {given}")
+    elif not 1 / _WIDEST_SCALE < scale < _WIDEST_SCALE:
+        score = _unchanged
     return Problem(q, k, v, type_.cls(scale), score, bool(causal))
+
+
+def _unchanged(s: Any, batch: int, head: int, i: int, j: int) -> Any:
+    return s
 
 
 def _operand(x: object, name: str) -> View:

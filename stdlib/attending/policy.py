@@ -15,6 +15,7 @@ _SHORTEST = 16  # extent that `tile.dot` takes
 _SUM_REGISTERS, _TILE_REGISTERS = 128, 192
 _WGMMA_REGISTERS = 224  # for the second, since `wgmma` reads its other operands from shared memory
 _WGMMA_STAGES = 3
+_SHALLOW = 64  # Up to this depth, several blocks share a multiprocessor, and hide each other's softmax.
 _SPARE_BYTES = 4096
 
 
@@ -48,12 +49,15 @@ def select_policy(plan: Plan, q: View, v: View, length: int, demand: Demand) -> 
     depths = tuple(int(maximum(ceil_power_of_two(x.shape[-1]), _SHORTEST)) for x in (q, v))
     size = q.dtype.itemsize
     instructions = "plain" if size == 4 else best_instructions(plan)
+    most_stages = 2
     if instructions == "plain":
         threads, rows, step = (
             (plan.target.warp_size, 16, 32) if plan.target.family == "cpu" else (128, 32, 32)
         )
+    elif instructions == "wgmma" and max(depths) > _SHALLOW:
+        threads, rows, step, most_stages = 256, 128, 128, _WGMMA_STAGES
     else:
-        threads, rows, step = (256, 128, 128) if instructions == "wgmma" else (128, 64, 64)
+        threads, rows, step = 128, 64, 128 if instructions == "wgmma" and demand is FORWARD else 64
     if rows > _SHORTEST and length <= _SHORTEST:
         threads, rows, step = 128, _SHORTEST, min(step, 64)
     sums, held = (counts[0] * depths[0] + counts[1] * depths[1] for counts in demand[:2])
@@ -72,7 +76,7 @@ def select_policy(plan: Plan, q: View, v: View, length: int, demand: Demand) -> 
             raise ValueError(
                 f"attention on {q.dtype} at these depths does not fit the shared memory of {plan.target}"
             )
-    stages = min(stages, _WGMMA_STAGES if instructions == "wgmma" else 2)
+    stages = min(stages, most_stages)
     return AttentionPolicy(rows, step, depths[0], depths[1], threads, stages, instructions)
 
 

@@ -1,4 +1,4 @@
-"""What attention's kernels share: the scores of a tile, and the online softmax over them."""
+"""What attention's kernels share: the scores of a tile, with their masks and their exponentials."""
 
 from __future__ import annotations
 
@@ -36,15 +36,15 @@ class Problem(NamedTuple):
         return self.q.shape[1] // self.k.shape[1]
 
     @property
-    def is_binary(self) -> bool:
-        """Whether scores are in units of log 2, which saves a GPU a product in each exponential.
+    def unit(self) -> Any:
+        """What turns a difference of scores into a power of 2.
 
-        Those of `score` are not, since a mask such as the lowest float32 would overflow.
+        Without `score`, the products themselves serve as scores, and the scale is positive.
         """
-        return self.score is None
+        return self.scale * _LOG2_E if self.score is None else _LOG2_E
 
     def exp(self, differences: Tile) -> Tile:
-        return tile.map(exponential, differences, self.is_binary)
+        return tile.map(power_of_two, differences * self.unit)
 
     def keys_for(self, top: int, rows: int) -> int:
         """Where the keys end that some queries can see."""
@@ -79,25 +79,42 @@ class Window(NamedTuple):
         return tile.map(at, products, *self.positions(products.shape))
 
     def scores(self, products: Tile, problem: Problem) -> Tile:
-        if problem.is_binary:
-            scores = products * (problem.scale * _LOG2_E)
-        else:
+        """With `-inf` for the keys that a query cannot see."""
+        scores = products
+        if problem.score is not None:
             scores = self.apply(lambda score, s: score(s), products, problem)
         rows, columns = products.shape[self.query_axis], products.shape[1 - self.query_axis]
         queries, keys = min(problem.q.shape[2] - self.query, rows), min(self.end - self.key, columns)
         lead = max(min(self.query - self.key, columns), -rows) if problem.causal else columns
-        # Queries past the end matter only where they are summed over, which is across a tile.
-        if keys < columns or lead < columns - 1 or (self.query_axis == 1 and queries < rows):
-            i, j = self.positions(products.shape)
-            scores = np.where((i < queries) & (j < keys) & (j <= i + lead), scores, -np.inf)
+        row = tile.indices((products.shape[0], 1), 0)
+        if self.query_axis == 0:
+            if keys < columns or lead < columns - 1:
+                scores = _within(scores, None, np.minimum(row + (lead + 1), max(keys, 0)))
+        # Only what is summed over, across a tile, has to be masked past its end.
+        elif queries < rows or lead < columns - 1:
+            scores = _within(scores, row - lead, np.int32(max(queries, 0)))
         return scores
 
     def pull_back(self, products: Tile, weights: Tile, excess: Tile, problem: Problem) -> Tile:
-        """The products' gradient. `excess` is that of each weight, less its row's weighted mean."""
+        """The gradient of the scaled products. `excess` is that of each weight, less its row's mean."""
         if problem.score is None:
-            return weights * excess * problem.scale
-        slopes = self.apply(lambda score, s: jvp(score, (s,), (problem.scale,))[1], products, problem)
+            return weights * excess
+        one = typeof(problem.scale)(1)
+        slopes = self.apply(lambda score, s: jvp(score, (s,), (one,))[1], products, problem)
         return np.where(weights == 0, 0, weights * excess * slopes)
+
+
+def _within(scores: Tile, start: Tile | None, end: Tile) -> Tile:
+    """Masks the columns outside a range for each row.
+
+    They are counted from a thread's first, which makes them constants that take no registers.
+    """
+    columns = tile.indices(scores.shape, 1)
+    first = columns.values[0]
+    is_inside = columns - first < end - first
+    return np.where(
+        is_inside if start is None else is_inside & (columns - first >= start - first), scores, -np.inf
+    )
 
 
 def _clamped(first: int, offset: np.int32, end: int) -> int:
@@ -105,41 +122,8 @@ def _clamped(first: int, offset: np.int32, end: int) -> int:
     return int(min(np.uint32(first) + np.uint32(offset), np.uint32(end - 1)) & SMALL_LIMIT)
 
 
-class Softmax(NamedTuple):
-    """For each row, the largest score so far, and the sum of the weights relative to that.
-
-    They are never joined into one logarithm, in which a large score would round the sum away.
-    """
-
-    largest: Tile
-    total: Tile
-
-    def absorb(self, scores: Tile, problem: Problem) -> tuple[Softmax, Tile, Tile]:
-        """The new state, these scores' weights, and the factor that corrects the earlier ones."""
-        largest = np.maximum(self.largest, scores.max(axis=1, keepdims=True))
-        base = base_of(largest)
-        weights, correction = problem.exp(scores - base), problem.exp(self.largest - base)
-        total = self.total * correction + weights.sum(axis=1, keepdims=True)
-        return Softmax(largest, total), weights, correction
-
-    @property
-    def factor(self) -> Tile:
-        """What makes the weights add up to 1. A row with every score masked gives zeros."""
-        return np.where(self.total == 0, 0, 1 / self.total)
-
-
-def start_softmax(rows: int, type_: Any) -> Softmax:
-    return Softmax(tile.full((rows, 1), -np.inf, type_), tile.zeros((rows, 1), type_))
-
-
-def base_of(largest: Any) -> Any:
-    """What to take from a row's scores. Where all are masked, `largest` itself would give NaNs."""
-    return np.where(largest == -np.inf, 0, largest)
-
-
-def exponential(x: Any, is_binary: bool) -> Any:
+def power_of_two(x: Any) -> Any:
     """A weight below 2**-126 adds nothing beside one of 1, so NVIDIA's GPUs may flush it."""
-    x = x if is_binary else x * _LOG2_E
     if target("family") == "cuda" and isinstance(x, np.float32):
         return asm("ex2.approx.ftz.f32 $0, $1;", "=f,f", np.float32, x, pure=True)
     return np.exp2(x)

@@ -19,7 +19,7 @@ def operands(dtype, queries, keys, depth, value_depth=None, heads=(2, 1), batch=
 
 def expected(q, k, v, causal=False, scale=None, score=None):
     q, k, v = (np.repeat(x.astype(float), q.shape[1] // x.shape[1], 1) for x in (q, k, v))
-    scores = q @ k.mT * (scale or q.shape[3] ** -0.5)
+    scores = q @ k.mT * (q.shape[3] ** -0.5 if scale is None else scale)
     batch, head, i, j = np.indices(scores.shape)
     scores = scores if score is None else np.vectorize(score, [float])(scores, batch, head, i, j)
     scores = np.where(causal & (j > i), -np.inf, scores)
@@ -53,6 +53,11 @@ def test_heads_that_lie_together_stay_together(device):
         found = stdlib.attention(*views, scale=0.3)
         assert found.strides == views[0].strides
         np.testing.assert_allclose(found.numpy(), expected(*arrays, scale=0.3), atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [-0.5, pytest.param(0, marks=full), pytest.param(1e30, marks=full)])
+def test_any_scale(device, scale):
+    check(operands(np.float32, 37, 70, 12), causal=True, scale=scale)
 
 
 def window_with_bias(s, batch, head, i, j):
@@ -151,18 +156,36 @@ def test_forward_mode_and_a_learned_bias_go_through_the_scores(device):
     np.testing.assert_allclose((gradient.numpy() * step).sum(), tangent.numpy().sum())
 
 
+def check_with_gradient(arrays, causal):
+    """For one head, and a cotangent of ones."""
+    result, pullback = fc.vjp(lambda *qkv: stdlib.attention(*qkv, causal=causal), *map(fc.to_device, arrays))
+    q, k, v = (x.astype(float) for x in arrays)
+    weights, slopes = expected(q, k, np.eye(k.shape[2])[None, None], causal), v.sum(3)[:, :, None]
+    change = weights * (slopes - (weights * slopes).sum(3, keepdims=True)) * q.shape[3] ** -0.5
+    wanted = weights @ v, change @ k, change.mT @ q, weights.mT @ np.ones(q.shape)
+    for found, exact in zip((result, *pullback(fc.ones_like(result))), wanted, strict=True):
+        np.testing.assert_allclose(found.numpy().astype(float), exact, atol=0.02 * abs(exact).max())
+
+
 @full
 @pytest.mark.unportable
 def test_with_wgmma_and_its_gradient(device, tensor_cores):
     tensor_cores("wgmma")
-    arrays = operands(BF16, 130, 140, 16, heads=(1, 1))
-    result, pullback = fc.vjp(lambda *qkv: stdlib.attention(*qkv, causal=True), *map(fc.to_device, arrays))
-    q, k, v = (x.astype(float) for x in arrays)
-    weights, slopes = expected(q, k, np.eye(140)[None, None], causal=True), v.sum(3)[:, :, None]
-    change = weights * (slopes - (weights * slopes).sum(3, keepdims=True)) / 4
-    wanted = weights @ v, change @ k, change.mT @ q, weights.mT @ np.ones(q.shape)
-    for found, exact in zip((result, *pullback(fc.ones(q.shape, BF16))), wanted, strict=True):
-        np.testing.assert_allclose(found.numpy().astype(float), exact, atol=0.02 * abs(exact).max())
+    check_with_gradient(operands(BF16, 130, 140, 16, heads=(1, 1)), True)
+
+
+@full
+@pytest.mark.unportable
+@pytest.mark.parametrize(
+    ("dtype", "depth", "causal"),
+    [(BF16, 64, True), (np.float16, 128, False), (BF16, 128, True), (BF16, 256, True)],
+)
+def test_long_rows_whose_scores_keep_rising(device, dtype, depth, causal):
+    if device.is_host:
+        pytest.skip("the CPU's tiles are the same at every depth")
+    q, k, v = operands(np.float32, 700, 900, depth, heads=(1, 1))
+    q[..., 0], k[..., 0] = 4, np.linspace(-3, 3, 900) * depth**0.5
+    check_with_gradient([x.astype(dtype) for x in (q, k, v)], causal)
 
 
 def test_new_lengths_take_the_same_launcher(device, warm):
