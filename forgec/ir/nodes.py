@@ -6,6 +6,7 @@ arguments in place of phi nodes. A value may be used wherever its definition dom
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -134,7 +135,7 @@ class Program:
     checked_lines: tuple[tuple[str, int], ...] = ()  # whose checks could be neither removed nor hoisted
     reserved_shared: int = 0  # the bytes of dynamic shared memory that its own arrays take
 
-    @property
+    @functools.cached_property
     def has_grid_barrier(self) -> bool:
         return any(parameter.part == "grid_barrier" for parameter in self.parameters)
 
