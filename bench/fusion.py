@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 import forgec as fc
-from bench.harness import Case, Timing, check, gpu_torch, time_in_turns
+from bench.harness import Case, Missing, Timing, check, gpu_torch, time_in_turns
 from forgec import stdlib
 
 Call = Callable[..., Any]
@@ -65,11 +65,11 @@ def _torch_gated_norm(x: Any, gain: Any) -> Any:
     return y / ((y * y).mean(-1, keepdim=True) + 1e-6).sqrt()
 
 
-_IN_TORCH = {softmax: _torch_softmax, layer_norm: _torch_layer_norm, gated_norm: _torch_gated_norm}
+IN_TORCH = {softmax: _torch_softmax, layer_norm: _torch_layer_norm, gated_norm: _torch_gated_norm}
 
 
 def cases() -> Iterator[Case]:
-    for formula, dtype, shape in itertools.product(_IN_TORCH, _TOLERANCES, _SHAPES):
+    for formula, dtype, shape in itertools.product(IN_TORCH, _TOLERANCES, _SHAPES):
         name, is_long = f"{formula.__name__}, {dtype}, {shape[0]} × {shape[1]}", shape == _SHAPES[-1]
         measure = partial(_rows, formula, dtype, shape)
         yield Case(name, partial(measure, "a copy"), *((0.95, 0.8) if is_long else (0.98, 0.92)))
@@ -86,9 +86,11 @@ def _rows(formula: Call, dtype: str, shape: tuple[int, int], peer: str) -> Timin
 @cache
 def _beside_both(formula: Call, dtype: str, shape: tuple[int, int]) -> dict[str, Timing]:
     """One measurement serves two cases."""
-    torch, theirs = gpu_torch(), _IN_TORCH[formula]
+    torch, theirs = gpu_torch(), IN_TORCH[formula]
     tensors = _normal(dtype, shape, shape[-1:])
     fused = _checked(formula, tensors, theirs(*(each.float() for each in tensors)), _TOLERANCES[dtype])
+    if fused().dtype.name != dtype:
+        raise Missing("needs ml_dtypes 0.7, since with older ones a Python float makes the result float32")
     torch.compiler.reset()  # It gives up on a function after a few shapes and types.
     compiled = partial(torch.compile(theirs, dynamic=False), *tensors)
     seconds, *others = time_in_turns(fused, tensors[0].clone, compiled)

@@ -6,23 +6,12 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
+from bench.fusion import IN_TORCH, gated_norm
 from bench.harness import Case, Timing, check, gpu_torch, kernel_time, time_in_turns
 from forgec import stdlib
 
 _NORM_SHAPES = ((2**20, 64), (32768, 4096), (1024, 128256))
 _LOGITS = 8192, 128256
-
-
-def gated_norm(library: Any, x: Any, g: Any) -> Any:
-    y = x * g / (1 + library.exp(-x))
-    return y / library.sqrt((y * y).mean(-1, keepdims=True) + 1e-6)
-
-
-@stdlib.fuse
-def fused_norm(x: Any, g: Any) -> Any:
-    return gated_norm(np, x, g)
 
 
 def cases() -> Iterator[Case]:
@@ -36,7 +25,7 @@ def cases() -> Iterator[Case]:
 def norm(torch: Any, shape: tuple[int, int], device: str) -> tuple[Any, ...]:
     """forgec's function, torch's, their arguments, and the tolerance."""
     args = [torch.randn(each, device=device, requires_grad=True) for each in (shape, shape[1:])]
-    return fused_norm, lambda x, g: gated_norm(torch, x, g), args, 1e-4
+    return stdlib.fuse(gated_norm), IN_TORCH[gated_norm], args, 1e-4
 
 
 def cross_entropy(torch: Any, shape: tuple[int, int], device: str) -> tuple[Any, ...]:
