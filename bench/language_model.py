@@ -28,7 +28,7 @@ _CONTENDERS = "forgec", "eager torch", "torch.compile"
 _CACHES = "FORGEC_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
 # Vocabulary, width, heads, layers and length. The larger model has 105 million parameters.
 _SIZES = {"cuda": (16384, 768, 12, 12, 1024), "cpu": (64, 32, 2, 2, 8)}
-_BATCH = {"cuda": 8, "cpu": 1}
+_BATCH = {"cuda": 16, "cpu": 1}
 _WARM_UP_STEPS, _SAMPLES, _STEPS_IN_SAMPLE = 25, 5, 8
 _COMPARED_STEPS = 10
 _TOLERANCE = 0.02

@@ -81,7 +81,8 @@ def _ancestor(tile: int, level: int) -> int:
 
 def plan_levels(plan: Plan, count: int, tiles: int, type_: Type) -> list[LevelTileState]:
     """The tile state for each launch."""
-    levels, width, children = [], tiles, 0
+    levels: list[tuple[int, int, int]] = []
+    width, children = tiles, 0
     while maximum(width, children) > 1:
         levels.append((len(levels), width, children))
         width, children = ceil_divide(width, plan.target.warp_size), width

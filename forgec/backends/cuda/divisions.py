@@ -36,9 +36,10 @@ def group_divisions(program: Program) -> Program:
 def _is_division(node: Node) -> bool:
     if isinstance(node, Assembly):
         return node.text == COARSE
+    if not isinstance(node, Div) or node.result.type is not FLOAT32:
+        return False
     # LLVM has cheaper code for some that have a constant.
-    is_float = isinstance(node, Div) and node.result.type is FLOAT32
-    return is_float and not any(isinstance(arg, Literal) for arg in node.args)
+    return not any(isinstance(arg, Literal) for arg in node.args)
 
 
 class _Grouper(Rewriter):
