@@ -31,6 +31,8 @@ def test_like_and_device_choose_where_an_array_is_made(device):
     a = xp.ones((3, 4), device=other)
     made = np.zeros(2, like=a), np.array([1], like=a), np.ascontiguousarray(a.T, like=a), np.eye(2, like=a)
     assert [each.device for each in (*made, xp.zeros_like(a), xp.asarray(a))] == [other] * 6
+    assert xp.zeros(2, like=a).device is xp.arange(2, like=a).device is xp.array([1], like=a).device is other
+    assert xp.zeros(2, like=None).device is device
     assert made[2].flags.c_contiguous and a.to_device(other) is a and a.to_device(device).device is device
     assert xp.astype(a, a.dtype, copy=False, device=device).device is device
     with pytest.raises(ValueError, match="copy=False"):

@@ -34,12 +34,16 @@ def implements(
     """
 
     def declare(body: Function) -> Function:
-        names = list(inspect.signature(body).parameters)[:arrays]
+        parameters = inspect.signature(body).parameters
+        names = list(parameters)[:arrays]
         title = f"{module.__name__.replace('numpy', 'np')}.{body.__name__}"
 
         @functools.wraps(body)
         def convert(*args: Any, **kwargs: Any) -> Any:
             if kwargs:
+                if "like" in kwargs and "device" in parameters:
+                    model = kwargs.pop("like")
+                    kwargs["device"] = kwargs.get("device") or ufuncs.device_of(model)
                 check_keywords(title, body, kwargs)
             while len(args) < arrays and names[len(args)] in kwargs:
                 args += (kwargs.pop(names[len(args)]),)
