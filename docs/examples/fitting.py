@@ -61,6 +61,9 @@ for _ in range(40):
     losses.append(value.item())
 # --8<-- [end:descent]
 
+print(
+    f"The loss fell from {losses[0]:.3g} to {losses[-1]:.3g}. The damping is {damping:.4f}, for a true 0.02."
+)
 assert losses[-1] < losses[0] / 100 and abs(damping - 0.02) < 0.002, (losses, damping)
 
 if sys.argv[1:]:
