@@ -72,7 +72,8 @@ def _c_function(name: str, x: Number, *others: Number) -> Number:
 
 @compile_time
 def _without_float64(name: str) -> str:
-    return f"float64, so it cannot compute `{name}` of one: convert the argument with np.float32(...)"
+    advice = "convert a number with np.float32(...), or an array with .astype(np.float32)"
+    return f"float64, so it cannot compute `{name}` of one: {advice}"
 
 
 @compile_time
