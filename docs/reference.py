@@ -4,6 +4,7 @@ import inspect
 import re
 
 import forgec
+import forgec.numpy
 
 MODULES = (
     forgec,
@@ -62,9 +63,12 @@ def _signature(name, value):
     if name in MADE_BY_FORGEC:
         return ""
     try:
-        parameters = inspect.signature(value).parameters.values()
+        parameters = list(inspect.signature(value).parameters.values())
     except (TypeError, ValueError):
         return ""
+    if name.startswith("Array.") and [each.name for each in parameters] == ["self", "args", "kwargs"]:
+        function = getattr(forgec.numpy, value.__name__)  # The method passes its arguments on to this.
+        parameters = list(inspect.signature(function).parameters.values())[1:]
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
     text = str(inspect.Signature(bare))
     text = re.sub(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,18 @@ def test_every_package_is_listed():
     assert sorted(settings["packages"]) == sorted(found)
 
 
+def test_numpys_signatures_are_up_to_date(capsys):
+    runpy.run_path(str(ROOT / ".ci" / "numpy_signatures.py"))
+    assert capsys.readouterr().out == (ROOT / "forgec" / "array" / "signatures.pyi").read_text()
+
+
 PROGRAM = """
 from typing import NamedTuple
 
 import numpy as np
 
 import forgec as fc
+import forgec.numpy as xp
 from forgec import stdlib
 
 
@@ -60,6 +67,9 @@ print(total.compile(host, 8, target="sm_90").ptx.upper(), x.sum(axis=0), x.numpy
 stdlib.scan(host, np.maximum, axis=0, out=host, segments=np.array([0, 3]))
 stdlib.reduce(x, max, map=Scaled(2), finish=lambda v: v + 1, math="fast")
 stdlib.softmax(double(x), axis=-1)
+print(xp.median([1, 2], axis=0), xp.sqrt(x).numpy(), xp.zeros(3, xp.float32, like=x), x.astype(int).max(0))
+xp.median(x, axsi=0)  # wrong
+x.sum(dim=0)  # wrong
 stdlib.scan(x, axsi=1)  # wrong
 stdlib.sum(x, axis="rows")  # wrong
 stdlib.matmul(x)  # wrong

@@ -13,6 +13,11 @@ from forgec.array.dispatch import IMPLEMENTATIONS, Function, call
 from forgec.runtime.taping import unrecorded
 from forgec.runtime.views import Shape
 
+if TYPE_CHECKING:
+    from forgec.array.signatures import _Methods
+else:
+    _Methods = object
+
 # These can be indexed, but NumPy takes each as one object, which equals no number.
 _UNEQUAL = (str, bytes, dict)
 
@@ -86,7 +91,7 @@ def _method(function: Any) -> Function:
     return method
 
 
-class Methods:
+class Methods(_Methods):
     """A mixin. The subclass provides `shape`, `dtype`, `device`, `_element`, `__getitem__` and `item`."""
 
     __slots__ = ()
@@ -221,14 +226,15 @@ class Methods:
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
-    sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
-    min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
-    any, all, cumsum, cumprod = map(_method, (np.any, np.all, np.cumsum, np.cumprod))
-    astype, clip, round, dot = map(_method, (np.astype, np.clip, np.round, np.dot))
-    ravel, squeeze, swapaxes, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.take))
-    argsort, nonzero, searchsorted = map(_method, (np.argsort, np.nonzero, np.searchsorted))
-    argpartition, repeat, put, choose = map(_method, (np.argpartition, np.repeat, np.put, np.choose))
-    diagonal, trace = map(_method, (np.diagonal, np.trace))
+    if not TYPE_CHECKING:
+        sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
+        min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
+        any, all, cumsum, cumprod = map(_method, (np.any, np.all, np.cumsum, np.cumprod))
+        astype, clip, round, dot = map(_method, (np.astype, np.clip, np.round, np.dot))
+        ravel, squeeze, swapaxes, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.take))
+        argsort, nonzero, searchsorted = map(_method, (np.argsort, np.nonzero, np.searchsorted))
+        argpartition, repeat, put, choose = map(_method, (np.argpartition, np.repeat, np.put, np.choose))
+        diagonal, trace = map(_method, (np.diagonal, np.trace))
 
     @property
     def mT(self) -> Any:

@@ -5,7 +5,7 @@ and the ufuncs are NumPy's very objects, so they mean the same in kernels and as
 """
 
 from types import SimpleNamespace as _Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as _np
@@ -18,6 +18,9 @@ from forgec.array.fusion.fused import fuse as _fuse
 from forgec.numpy import cuda, linalg, random, special
 from forgec.numpy.grids import c_, mgrid, ogrid, r_
 from forgec.numpy.inspection import __array_namespace_info__
+
+if TYPE_CHECKING:
+    from forgec.array.signatures import *  # noqa: F403
 
 __array_api_version__ = _API_VERSIONS[-1]
 # Inside kernels its names mean NumPy's, so that a script can call it `np` throughout.
