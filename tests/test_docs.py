@@ -66,6 +66,13 @@ def test_the_page_on_tma(tma_device, tmp_path, capsys):
     test_a_page_with_its_own_code(tma_device, "docs/cooperation.md", "9.0", tmp_path, capsys)
 
 
+def test_every_snippet_is_spelt_so_that_the_site_includes_it():
+    pages = [page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md")]
+    assert {marker for page in pages for marker in re.findall(r'^--8.*?"', page, re.MULTILINE)} == {
+        '--8<-- "'
+    }
+
+
 def test_every_public_name_has_a_docstring():
     reference = runpy.run_path(str(ROOT / "docs" / "reference.py"))
     named = [pair for module in reference["MODULES"] for pair in reference["public_names"](module)]
