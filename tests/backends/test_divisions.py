@@ -21,14 +21,16 @@ def divide(x, y, out):
 
 
 def operands(dtype):
-    """Special values, any bits at all, and quotients near the ends of the range."""
+    """Special values, any bits at all, quotients near the ends of the range, and those nearest to ties."""
     rng, n = np.random.default_rng(0), 2**15
     anything = rng.integers(0, 256, (2, n * np.dtype(dtype).itemsize), np.uint8).view(dtype)
     exponents = rng.choice([-149, -135, -126, -110, -100, -24, 0, 24, 100, 126], (2, n)) + rng.integers(
         -2, 3, n
     )
     extreme = np.ldexp(rng.integers(1, 16, (2, n)) / 8, exponents)
-    parts = np.array(every_pairing(dtype, dtype)), anything, extreme, rng.standard_normal((2, n))
+    steps = np.arange(16) * float(ml_dtypes.finfo(dtype).eps)
+    near_ties = np.reshape(np.meshgrid(*[np.r_[1 + steps, 2 - steps]] * 2), (2, -1))
+    parts = np.array(every_pairing(dtype, dtype)), anything, extreme, near_ties, rng.standard_normal((2, n))
     return np.concatenate([part.astype(dtype) for part in parts], 1)
 
 
