@@ -149,7 +149,7 @@ class Moments(NamedTuple):
     def __call__(self, element: Any, origin: Any) -> Any:
         value = 0.5 * self.type(element) - 0.5 * self.type(origin)
         real = typeof(value.real)
-        return real(1), value, real(-0.0)  # which costs nothing to add
+        return real(1), value, real(-0.0)  # Unlike 0.0, it changes no sum, so LLVM drops the addition.
 
 
 class Variance(NamedTuple):

@@ -85,7 +85,7 @@ def _duration(policy: Pipeline, shape: Shape, length: int, size: int, sm_count: 
     (rows, columns), area = shape[-2:], policy.rows * policy.columns
     waves = ceil_divide(bind_blocks(policy, shape), _resident(policy, sm_count))
     panels = ceil_divide(length, policy.depth * policy.splits) * (policy.depth * size // LINE_BYTES)
-    # For a panel, which is 128 bytes of K. Each instruction waits for the last, however small it is.
+    # For a panel, which is 128 bytes of K. Its instructions run in turn, so latency bounds a small tile.
     multiplying = max(area // (8 if size == 8 else 32), _LEAST_CYCLES)
     lines = minimum(policy.rows, rows) + minimum(policy.columns, columns)
     busy = waves * panels * maximum(multiplying, lines * LINE_BYTES // _CACHE_RATE)

@@ -326,7 +326,7 @@ def _total(op: Operator, vectors: Any, counts: Any, all_count: bool) -> Any:
 
 
 def _extended(op: Operator, total: Any, vectors: Any, counts: Any) -> Any:
-    """The tests nest, so that on each path a total covers a known number of elements, as a variance needs."""
+    """Nested tests, not a loop: on each path a variance's counts are constants, so its divisions fold."""
     if not vectors or not counts[0]:
         return total
     return _extended(op, op(total, _tree(op, vectors[0])), vectors[1:], counts[1:])

@@ -31,7 +31,7 @@ class LevelTileState(NamedTuple):
     level: Any  # that an upsweep stores, or for the downsweep, how many lie below the root
     tiles: Any  # that this launch needs: one for each node of that level
     children: Any  # how many nodes the level below it has
-    fetched: Any = None
+    fetched: Any = None  # after `fetching`, what `_earlier` gives for the level with this lane's number
 
     def epoch(self) -> None:
         pass
@@ -76,6 +76,7 @@ class LevelTileState(NamedTuple):
 
 
 def _ancestor(tile: int, level: int) -> int:
+    """Which of a level's nodes lies above a tile. A node has a child for each lane."""
     return int(np.uint32(tile) >> np.uint32(level * len(warp.doublings(warp_size()))))
 
 

@@ -73,7 +73,7 @@ class TileState(NamedTuple):
         return atomic_load(self.counters, _counter(_EPOCH), order="relaxed")
 
     def fetching(self, sequence: int, tile: int) -> TileState:
-        """A kernel may call this first. Nothing that a look-back needs is known so early."""
+        """The state, with what the look-back can load in advance. Only a `LevelTileState` has any."""
         return self
 
     def look_back(self, epoch: int, sequence: int, tile: int, total: Any, op: Operator) -> Maybe:

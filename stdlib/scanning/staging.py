@@ -104,7 +104,7 @@ class StagedTile(NamedTuple):
             cell = thread + mine // items + step // items, mine % items + step % items
             return unravel(first + mine + step, self.shape), cell
 
-        # Other makers' compilers may leave each load behind the store before it.
+        # Other makers' compilers may not move a load above a store, so a batch's loads all come first.
         batch = 1 if target("family") in ("cuda", "cpu") else min(items // run, _BATCH)
         mine, steps = lane_idx() * run, range(0, lanes * items, lanes * run * batch)
         for step in unroll(steps) if items // run <= _MOST_UNROLLED else steps:

@@ -2,7 +2,8 @@
 
 ptxas computes a float32 quotient from a refined reciprocal, and then branches in case an exponent is extreme.
 Those branches keep divisions from overlapping, and from reusing a divisor's reciprocal. This pass takes the
-same steps for a group at once, so each quotient is still correctly rounded. bfloat16's go the same way.
+same steps for a group at once, so each quotient is still correctly rounded. If the test fails, as it
+does for a dividend of zero, the group is divided again one by one. bfloat16's divisions are grouped too.
 """
 
 from __future__ import annotations
@@ -16,14 +17,15 @@ from forgec.ir.rewriter import Rewriter
 from forgec.ir.values import Literal, Value, fresh
 from forgec.types.scalars import FLOAT32
 
-# It rounds to the same bfloat16 as the exact quotient, which is 2**-17 of itself or more from any tie. A
-# subnormal one can be a tie, but has so few bits that the product is then exact. The scale, 2**24 for a
-# divisor below 2**-100 and otherwise a quarter, keeps that and its reciprocal normal.
+# Divides two widened bfloat16s, as a product with an approximate reciprocal. That rounds to the same bfloat16
+# as the exact quotient, whose relative distance from any tie is 2**-17 or more. A subnormal quotient can be a
+# tie, but has so few bits that the product is then exact. Both operands are first scaled, by 2**24 for a
+# divisor below 2**-100 and otherwise by a quarter, so that the divisor and its reciprocal are normal.
 COARSE = """{ .reg .pred tiny; .reg .f32 scale, t;
 abs.f32 t, $2; setp.lt.f32 tiny, t, 0f0D800000; selp.f32 scale, 0f4B800000, 0f3E800000, tiny;
 mul.rn.f32 t, $2, scale; rcp.approx.ftz.f32 t, t; mul.rn.f32 scale, $1, scale; mul.rn.f32 $0, scale, t; }"""
 
-_GROUP = 4  # Its operands stay in registers until its branch.
+_GROUP = 4  # divisions for each test. More would cost registers, since their operands live until the test.
 # With a dividend or a quotient below this, a remainder could underflow. An overflow, or a divisor with no
 # normal reciprocal, gives a quotient of zero or NaN, and so fails the same test.
 _LEAST = 2.0**-100
@@ -70,7 +72,7 @@ class _Grouper(Rewriter):
 
     def _divide(self, group: list[Op]) -> None:
         if not isinstance(group[0], Div) and len({self._source(op.args[1]) for op in group}) == 1:
-            self.extend(group)  # They share their scale already.
+            self.extend(group)  # With one divisor, ptxas already scales and inverts it only once.
             return
         self.current = group[0].origin
         quotients, is_right = (self._exact if isinstance(group[0], Div) else self._coarse)(group)
@@ -85,6 +87,7 @@ class _Grouper(Rewriter):
         self.append(block)
 
     def _exact(self, group: list[Op]) -> tuple[list[Value], Value]:
+        """The quotients, and whether all are right. Newton's step refines the reciprocal, then each one."""
         quotients, fma = [], functools.partial(self.compute, Fma, FLOAT32)
         for x, y in (op.args for op in group):
             rough, negated = self._reciprocal(y), self.compute(Neg, FLOAT32, y)
@@ -96,7 +99,11 @@ class _Grouper(Rewriter):
         return quotients, functools.reduce(functools.partial(self.arithmetic, "and"), tests)
 
     def _coarse(self, group: list[Op]) -> tuple[list[Value], Value]:
-        """A divisor times its reciprocal is about 1, or else zero, infinite or NaN."""
+        """As `_exact`, for `COARSE` without its scaling.
+
+        A divisor times its reciprocal is about 1, or zero, infinite or NaN if it needed scaling. So one sum
+        of those products tests them all.
+        """
         quotients = []
         excess: Value = Literal(FLOAT32, -float(len(group)))
         for x, y in (op.args for op in group):

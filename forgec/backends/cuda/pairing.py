@@ -2,7 +2,7 @@
 
 It starts where two are packed for a store, and follows their operands for as long as both come from the same
 instruction, as an SLP vectoriser does. ptxas pairs the rest of the arithmetic by itself, but no roundings, so
-this also pairs neighbouring ones that lead to arithmetic.
+this also pairs neighbouring roundings whose results are operands of bfloat16 arithmetic.
 """
 
 from __future__ import annotations
