@@ -184,7 +184,7 @@ def test_long_rows_whose_scores_keep_rising(device, dtype, depth, causal):
     if device.is_host:
         pytest.skip("the CPU's tiles are the same at every depth")
     q, k, v = operands(np.float32, 700, 900, depth, heads=(1, 1))
-    q[..., 0], k[..., 0] = 4, np.linspace(-3, 3, 900) * depth**0.5
+    q[..., 0], k[..., 0] = 8 * depth**0.5, np.linspace(-1.5, 1.5, 900)
     check_with_gradient([x.astype(dtype) for x in (q, k, v)], causal)
 
 
