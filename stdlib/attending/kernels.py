@@ -82,9 +82,10 @@ def pull_back_queries(
         # The second product runs while the threads take the softmax of the first.
         products, slopes = _dot(queries, keys.T, None, policy), _dot(given, values.T, None, policy)
         softmax, weights, correction = softmax.absorb(window.scores(products, problem), problem)
-        change = window.pull_back(products, weights, slopes - mean, problem).astype(keys.dtype)
-        sums = _dot(change, keys, sums * correction, policy)
-    tile.store(gradient[batch, head, top:], sums * (softmax.factor * problem.scale))
+        # These weights do not yet add up to 1, so without the scale a float16 would soon overflow.
+        change = window.pull_back(products, weights, slopes - mean, problem) * problem.scale
+        sums = _dot(change.astype(keys.dtype), keys, sums * correction, policy)
+    tile.store(gradient[batch, head, top:], sums * softmax.factor)
     for at, column in enumerate((base_of(softmax.peak), softmax.factor, mean)):
         tile.store(statistics[at, batch, head, top:, None], column)
 

@@ -28,7 +28,9 @@ _DEEPEST = 256
 # Where there are too few blocks of queries for the device, each block gets at least this many keys.
 _SHORTEST_SHARE = 256
 _MERGING_THREADS = 128
-_WIDEST_SCALE = 2.0**64  # up to which a positive scale may wait until the largest product is known
+# A positive scale within this factor of 1 can be applied after the largest product is found. Any other goes
+# through a `score`, which gets scaled products.
+_WIDEST_SCALE = 2.0**64
 
 
 @Primitive

@@ -224,7 +224,7 @@ def _start_tma(ring: _Ring) -> Function:
         if lane_idx() == 0:
             before = atomic_add(finished, step % ring.stages, 1, order="acq_rel", scope="block")
             if (before + 1) % warps == 0:
-                # Its warpgroup waits for this thread.
+                # The warpgroup waits for this thread, so most steps take the shorter way.
                 if step + ring.stages < ring.inner_steps:
                     fetch(step + ring.stages, True)
                 else:

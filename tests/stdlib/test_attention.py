@@ -188,6 +188,15 @@ def test_long_rows_whose_scores_keep_rising(device, dtype, depth, causal):
     check_with_gradient([x.astype(dtype) for x in (q, k, v)], causal)
 
 
+@full
+def test_a_scaled_loss_does_not_overflow_float16s_gradients(device):
+    q, k, v = map(fc.to_device, operands(np.float16, 40, 40, 128))
+    _, pullback = fc.vjp(lambda q: stdlib.attention(q, k, 8 * v, causal=True), q)
+    cotangent = fc.to_device(np.random.default_rng(0).standard_normal(q.shape).astype(np.float16))
+    (small,), (large,) = pullback(cotangent), pullback(512 * cotangent)
+    np.testing.assert_allclose(large.numpy() / 512, small.numpy(), atol=0.01)
+
+
 def test_new_lengths_take_the_same_launcher(device, warm):
     general = warm(lambda: stdlib.attention(*map(fc.to_device, operands(np.float32, 40, 40, 12))))
     check(operands(np.float32, 57, 91, 12))
