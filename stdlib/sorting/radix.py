@@ -120,7 +120,7 @@ def onesweep(
     async_commit()
     if policy.holds_keys:
         digits = tuple(
-            digit.of(key) if slot < present else DIGITS - 1 for key, slot in zip(keys, slots, strict=True)
+            _last_unless(slot < present, digit.of(key)) for key, slot in zip(keys, slots, strict=True)
         )
     else:
         digits = _staged_digits(row, digit, stages[: digit.order.columns], tile * size, present, mine, policy)
@@ -195,13 +195,16 @@ def _staged_digits(
             stage[slot] = part
     async_wait()
     barrier()
-    # Slots past the end are masked without a branch, so that the loads overlap.
     left = np.int32(present - first_slot)
     return tuple(
-        digit.of(tuple(stage[first_slot + offset] for stage in stages))
-        | np.uint32(0 if offset < left else DIGITS - 1)
+        _last_unless(offset < left, digit.of(tuple(stage[first_slot + offset] for stage in stages)))
         for offset in range(0, policy.items * warp_size(), warp_size())
     )
+
+
+def _last_unless(is_present: bool, digit: Any) -> Any:
+    """Gives a slot past the end the greatest digit, without a branch, so that the loads of keys overlap."""
+    return digit | np.uint32(0 if is_present else DIGITS - 1)
 
 
 def _rank_in_warp(digits: Fragment, histogram: DeviceArray, digit_bits: int) -> Any:
