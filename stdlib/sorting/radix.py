@@ -202,7 +202,7 @@ def _staged_digits(
     )
 
 
-def _last_unless(is_present: bool, digit: Any) -> Any:
+def _last_unless(is_present: bool | np.bool_, digit: Any) -> Any:
     """Gives a slot past the end the greatest digit, without a branch, so that the loads of keys overlap."""
     return digit | np.uint32(0 if is_present else DIGITS - 1)
 
