@@ -29,17 +29,16 @@ def can_load(x: Array) -> bool:
     return is_aligned & (x.shape[0] > 0) & (x.shape[1] > 0)
 
 
-def load(dst: Array, x: Array, box: tuple[int, int], bars: Array, i: Index, ahead: int = 0) -> None:
+def load(dst: Array, x: Array, box: tuple[int, int], bars: Array, i: Index) -> None:
     """As `tma_load`, of the box at the view's first corner. Its rows are swizzled by their length.
 
-    `ahead` moves the whole view by so many bytes.
     A view that is narrower than the box must have rows of a multiple of 16 bytes.
     """
     tensor_map, base = _declare(x, box)
     top, left = max(box[0] - x.shape[0], 0), max(box[1] - x.shape[1], 0)
     stride = x.strides[0] if is_stride(x.strides[0]) else UNIT
     # An address below the base wraps round, in TMA as here.
-    units = _address(x) - (base & -UNIT) - top * stride - left * x.itemsize + ahead >> 4
+    units = _address(x) - (base & -UNIT) - top * stride - left * x.itemsize >> 4
     low, high = units & (1 << RAGGED_BITS) - 1, units >> RAGGED_BITS & (1 << RAGGED_BITS) - 1
     load_box(tensor_map, (left, top, low, high), pointer_to(dst, 0, "write"), mbarrier_at(bars, i), None)
 

@@ -69,11 +69,6 @@ class _Ring(NamedTuple):
     def steps(self) -> int:
         return -(-self.views[0].shape[self.axes[0]] // self.lengths[0])
 
-    @property
-    def inner_steps(self) -> int:
-        """Those that pass the end of no view."""
-        return min(x.shape[axis] // n for x, axis, n in zip(self.views, self.axes, self.lengths, strict=True))
-
     def parts(self, step: int) -> Any:
         """Each view's stage for a step, and what is left of the view from there."""
         boxes = tuple(layout_of(shape).shape for shape in self.shapes)
@@ -209,26 +204,18 @@ def _start_tma(ring: _Ring) -> Function:
     firsts = zip(ring.parts(0), ring.axes, strict=True)
     count = min(ring.steps, min(_steps_by_tma(staged, x, axis) for (staged, x), axis in firsts))
 
-    def fetch(step: int, is_inner: bool = False) -> None:
-        """An inner step's boxes are cut off as the first's are, which leaves less to work out."""
+    def fetch(step: int) -> None:
         mbarrier_expect(full, step % ring.stages, size)
-        for (staged, rest), x, axis, length in zip(
-            ring.parts(step), ring.views, ring.axes, ring.lengths, strict=True
-        ):
-            ahead = step * length * x.strides[axis] if is_inner else 0
-            for memory, view, box in _panels(staged, x if is_inner else rest):
-                ragged.load(memory, view, box, full, step % ring.stages, ahead)
+        for staged, rest in ring.parts(step):
+            for memory, view, box in _panels(staged, rest):
+                ragged.load(memory, view, box, full, step % ring.stages)
 
     def release(step: int) -> None:
         warp_barrier()
         if lane_idx() == 0:
             before = atomic_add(finished, step % ring.stages, 1, order="acq_rel", scope="block")
             if (before + 1) % warps == 0:
-                # The warpgroup waits for this thread, so most steps take the shorter way.
-                if step + ring.stages < ring.inner_steps:
-                    fetch(step + ring.stages, True)
-                else:
-                    fetch(step + ring.stages)
+                fetch(step + ring.stages)
         warp_barrier()
 
     def advance(step: int) -> None:
