@@ -68,7 +68,9 @@ class Benchmark:
         if self.bandwidth is not None:
             text += f", {self.bandwidth / 1e9:,.1f} GB/s ({self.bandwidth_share:.0%} of a copy)"
         if self.throughput is not None:
-            text += f", {self.throughput / 1e9:,.1f} GFLOP/s ({self.throughput_share:.0%} of the peak)"
+            text += (
+                f", {self.throughput / 1e9:,.1f} GFLOP/s ({self.throughput_share:.0%} of the float32 peak)"
+            )
         return text
 
 

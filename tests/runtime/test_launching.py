@@ -212,4 +212,4 @@ def test_benchmark(device):
 def test_benchmark_compares_with_the_peaks(device):
     x = fc.ones(1000, np.float32)
     text = str(fc.benchmark(saxpy.forall(1000), 0.0, x, x, bytes=12_000, operations=2000))
-    assert "of a copy" in text and "of the peak" in text
+    assert "of a copy" in text and "of the float32 peak" in text
