@@ -31,7 +31,7 @@ from forgec.stdlib.planning.accumulators import Through
 from forgec.stdlib.planning.operands import alone, together
 from forgec.stdlib.planning.primitive import Deferred, Primitive
 from forgec.stdlib.planning.results import check_writable
-from forgec.types.scalars import Scalar
+from forgec.types.scalars import INT64, Scalar
 
 # The parameters that a primitive writes. One that is not declared here may write any of its arguments.
 _WRITES: dict[Any, tuple[str, ...]] = dict.fromkeys(
@@ -109,6 +109,8 @@ class Trace(Evaluator, Deferred):
         found = self.record_map(function, operands)
         if found is not None and found[0].bytes > MOST_BYTES and self._cuts(found[0], operands):
             found = self.record_map(function, operands)
+        if found is not None and isinstance(out, Array) and _may_be_weak(found[0]) and out._element != INT64:
+            return None  # The plain call stores a Python int straight into `out`, and checks that it fits.
         return found and self._result(found, out)
 
     def _fill(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -256,3 +258,8 @@ def _flat(values: Iterable[Any]) -> Iterator[Any]:
             yield from _flat(value)
         else:
             yield value
+
+
+def _may_be_weak(node: Node) -> bool:
+    """Whether a map's function may give a Python int, which its node has made an int64."""
+    return type(node.function) is Through and node.element == INT64

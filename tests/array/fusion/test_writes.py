@@ -156,3 +156,17 @@ def test_random_updates(device, seed):
     assert [each.tolist() for each in results] == [
         each.tolist() for each in (*scope["run"](*plain), *plain)
     ], text
+
+
+@pytest.mark.parametrize(("dtype", "number"), [(np.uint8, 300), (np.uint64, -1)])
+def test_a_constant_that_does_not_fit_out_is_refused(device, dtype, number):
+    x = fc.zeros(4, dtype)
+    with pytest.raises(fc.CompileError, match="does not fit"):
+        stdlib.fuse(lambda x: stdlib.map(lambda _: number, x, out=x))(x)
+    assert not x.numpy().any()
+
+
+def test_a_constant_that_fits_only_out_is_written(device):
+    x = fc.zeros(4, np.uint64)
+    stdlib.fuse(lambda x: stdlib.map(lambda _: 2**63, x, out=x))(x)
+    assert x.tolist() == [2**63] * 4
