@@ -27,7 +27,7 @@ class LevelTileState(NamedTuple):
 
     words: Any  # by sequence, level and node
     node_words: Const[int]
-    is_upsweep: Any
+    is_upsweep: Const[bool]  # With a kernel for each direction, no barrier has to fence the tree.
     level: Any  # that an upsweep stores, or for the downsweep, how many lie below the root
     tiles: Any  # that this launch needs: one for each node of that level
     children: Any  # how many nodes the level below it has
