@@ -7,7 +7,7 @@ from support import assemble, run
 
 import forgec as fc
 
-x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the assembly is x86-64")
+IS_ARM = platform.machine() in ("aarch64", "arm64")
 
 
 def plus(a, b):
@@ -20,7 +20,9 @@ def plus_in_ptx(a, b):
 
 
 @fc.override(plus, target="cpu")
-def plus_in_x86(a, b):
+def plus_on_the_cpu(a, b):
+    if IS_ARM:
+        return fc.asm("add $0, $1, $2", "=r,r,r", np.int32, a, b, pure=True)
     return fc.asm("movl $1, $0\naddl $2, $0", "=&r,r,r", np.int32, a, b, pure=True)
 
 
@@ -30,12 +32,32 @@ def add(x):
     x[0] = plus(x[0], x[1])
 
 
-@x86
 @pytest.mark.unportable
 def test_each_backend_runs_its_own_assembly(device):
     x = np.array([40, 2], np.int32)
     run(add, x)
     assert x[0] == 42
+
+
+@pytest.mark.skipif(not IS_ARM, reason="the assembly is Arm's")
+def test_an_arm_register_is_as_wide_as_its_operand():
+    @fc.kernel
+    def measure(words, longs, singles, doubles):
+        for x in (words, longs):
+            x[0] = fc.asm("clz %0, %1\nadd $0, $0, $2", "=r,r,n", x.dtype, x[0], 100)
+        for x in (singles, doubles):
+            x[0] = fc.asm("fadd $0, $1, $2", "=w,0,w", x.dtype, x[0], x[0])
+        words[1] = fc.asm("mov $0, $1.s[0]", "=r,w", np.int32, singles[1])
+
+    arrays = [np.ones(2, dtype) for dtype in (np.int32, np.int64, np.float32, np.float64)]
+    measure[1, 1](*arrays)
+    assert [x.tolist() for x in arrays] == [[131, 0x3F800000], [163, 1], [2, 1], [2, 1]]
+
+
+@pytest.mark.skipif(IS_ARM, reason="needs another kind of processor")
+def test_assembly_for_another_kind_of_processor_is_refused():
+    with pytest.raises(fc.CompileError, match="assembly for macos-arm64 compiles only on an Arm"):
+        assert add.compile(np.zeros(2, np.int32), target="macos-arm64").asm
 
 
 def test_pure_assembly_is_dropped_when_unused():

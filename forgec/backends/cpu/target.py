@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from forgec.backends.cpu import interrupts, lockstep, system
-from forgec.backends.cpu.assembler import try_assembly
+from forgec.backends.cpu.assembler import is_arm, try_assembly
 from forgec.backends.cpu.checker import probes
 from forgec.backends.cpu.writer import CpuWriter, is_cooperative
 from forgec.codegen.llvm import library
@@ -44,7 +44,8 @@ class CpuTarget(LlvmTarget):
 
     def generate(self, program: Program, options: Options, overlapping: bool) -> Module:
         writer = CpuWriter(program, options._replace(lineinfo=False), overlapping)
-        writer.clobbers = ("~{flags}", "~{dirflag}") if self.triple.startswith("x86") else ("~{cc}",)
+        writer.is_arm = is_arm(self.triple)
+        writer.clobbers = ("~{cc}",) if writer.is_arm else ("~{flags}", "~{dirflag}")
         for op in program.ops():
             if isinstance(op, Assembly) and op.from_user:
                 try_assembly(self, op, writer.trial(op))
@@ -62,7 +63,7 @@ class CpuTarget(LlvmTarget):
     def constraints(self, type_: Scalar) -> tuple[str, ...]:
         if type_.kind != "f" or type_.is_narrow_float:
             return ("r",)
-        return ("x" if self.triple.startswith("x86") else "w",)
+        return ("w" if is_arm(self.triple) else "x",)
 
 
 def _optimization_level(program: Program, options: Options) -> int:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import dataclasses
 
 from forgec.backends.cpu import frames, scheduler, workers
+from forgec.backends.cpu.assembler import with_arm_widths
 from forgec.backends.cpu.guards import Guards, find_guards
 from forgec.backends.cpu.interrupts import Charge
 from forgec.codegen.llvm.writer import UNLIKELY, Writer
 from forgec.ir import analysis
 from forgec.ir.nodes import Body, Jump, Parameter, Program
-from forgec.ir.operations import Native, Op, is_native
+from forgec.ir.operations import Assembly, Native, Op, is_native
 from forgec.ir.values import AddressSpace, Buffer, Literal, Value
 from forgec.options import Options
 from forgec.types.composites import round_up
@@ -42,7 +43,7 @@ def heap_locals(program: Program) -> tuple[dict[Buffer, int], int]:
 
 
 class CpuWriter(Writer):
-    narrows = False
+    narrows = is_arm = False
 
     def __init__(self, program: Program, options: Options, overlapping: bool) -> None:
         super().__init__(program, options, overlapping)
@@ -81,6 +82,8 @@ class CpuWriter(Writer):
             self.bind(op.results[0], str(int(self._guards.outcomes[op.results[0]])))
         elif isinstance(op, Charge):
             self._charge(op.amount)
+        elif isinstance(op, Assembly) and op.from_user and self.is_arm:
+            super().operation(with_arm_widths(op))
         else:
             super().operation(op)
 
@@ -170,7 +173,7 @@ class CpuWriter(Writer):
     def _writer_of(self, body: Body, parameters: list[Parameter]) -> CpuWriter:
         program = dataclasses.replace(self.program, body=body, parameters=parameters)
         writer = CpuWriter(program, Options(math=self.options.math), overlapping=True)
-        writer.globals, writer.clobbers = self.globals, self.clobbers
+        writer.globals, writer.clobbers, writer.is_arm = self.globals, self.clobbers, self.is_arm
         return writer
 
     def _guard_test(self, name: str, test: Body) -> str:
