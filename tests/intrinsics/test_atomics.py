@@ -149,19 +149,25 @@ def test_a_bad_atomic_is_refused(call, complaint):
         fc.from_source(f"def k(x):\n    fc.{call}", "k").compile(np.zeros(2, np.float32))
 
 
+@fc.kernel(math="strict")
+def add_strictly(x, values, old):
+    i, shared = fc.thread_idx(), fc.shared_array(8, x.dtype)
+    shared[i] = x[0, i]
+    old[i] = fc.atomic_add(x, (0, i), values[i])
+    fc.atomic_add(shared, i, values[i])
+    x[1, i] = shared[i]
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_strict_atomic_add_keeps_subnormals(device, dtype):
-    @fc.kernel(math="strict")
-    def add(x, values, old):
-        i, shared = fc.thread_idx(), fc.shared_array(8, x.dtype)
-        shared[i] = x[0, i]
-        old[i] = fc.atomic_add(x, (0, i), values[i])
-        fc.atomic_add(shared, i, values[i])
-        x[1, i] = shared[i]
-
     tiny, normal = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).smallest_normal
     start = np.array([0, tiny, tiny, normal + tiny, normal - tiny, tiny - normal], dtype)
     values = np.array([tiny, 0, 1, -normal, 2.0**-100, 2.0**-100], dtype)
-    run(add, x := np.stack([start, start]), values, old := np.zeros_like(start), block=6)
+    run(add_strictly, x := np.stack([start, start]), values, old := np.zeros_like(start), block=6)
     assert x.tolist() == [(start + values).tolist()] * 2 and old.tolist() == start.tolist()
-    assert (".cas." in assemble(add, x, values, old)) == (dtype is np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_only_a_strict_float32_add_needs_a_loop_in_ptx(dtype):
+    x = np.zeros((2, 6), dtype)
+    assert (".cas." in assemble(add_strictly, x, *x)) == (dtype is np.float32)

@@ -61,6 +61,10 @@ def test_threads_that_left_a_loop_apart_meet_at_one_barrier(device):
     run(leave_early, x, out, block=64)
     totals = (x * np.cumprod(x != 1, axis=1)).sum(1)
     assert (out == np.where(totals > 10, 1, -1) * np.where(totals > 10, 1, totals)[::-1]).all()
+
+
+def test_threads_that_left_a_loop_apart_have_one_barrier_in_ptx():
+    x, out = np.zeros((64, 8), int), np.zeros(64, int)
     unchecked = leave_early.with_options(checks=False)  # With checks, the kernel has two versions.
     for target in ARCHITECTURES:
         assert len(re.findall(r"\bbar(?:rier)?\.sync", assemble(unchecked, x, out, target=target))) == 1
@@ -107,20 +111,27 @@ def test_and_does_not_read_past_its_guard(device):
         assert out.tolist() == [True, False, False]
 
 
-@pytest.mark.parametrize(
-    "arguments, instruction",
-    [
-        ("", "fence.acq_rel.gpu"),
-        ("scope='block'", "fence.acq_rel.cta"),
-        ("'release', 'system'", "fence.acq_rel.sys"),
-        ("'seq_cst'", "fence.sc.gpu"),
-    ],
-)
-def test_a_fence_keeps_its_order_and_scope(device, arguments, instruction):
-    kernel = fc.from_source(f"def k(x):\n    x[0] = 1\n    fc.fence({arguments})\n    x[1] = 2", "k")
-    x = np.zeros(2, np.int32)
-    run(kernel, x)
+FENCES = {
+    "": "fence.acq_rel.gpu",
+    "scope='block'": "fence.acq_rel.cta",
+    "'release', 'system'": "fence.acq_rel.sys",
+    "'seq_cst'": "fence.sc.gpu",
+}
+
+
+def fenced(arguments):
+    return fc.from_source(f"def k(x):\n    x[0] = 1\n    fc.fence({arguments})\n    x[1] = 2", "k")
+
+
+@pytest.mark.parametrize("arguments", FENCES)
+def test_each_fence_runs(device, arguments):
+    run(fenced(arguments), x := np.zeros(2, np.int32))
     assert x.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("arguments, instruction", FENCES.items())
+def test_a_fence_keeps_its_order_and_scope(arguments, instruction):
+    kernel, x = fenced(arguments), np.zeros(2, np.int32)
     for target in ARCHITECTURES:
         assert re.findall(r"st\.global|fence[.\w]+", assemble(kernel, x, target=target)) == [
             "st.global",
