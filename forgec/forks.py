@@ -24,7 +24,7 @@ class _Gate(contextlib.ContextDecorator):
     def __init__(self) -> None:
         self._depths: dict[int, int] = {}  # by thread
         self._is_closed = False
-        self._turn = threading.RLock()  # held by the thread that forks
+        self._turn: Any = threading.RLock()  # held by the thread that forks
         self._others: list[Any] = []
         self._held: list[Any] = []
 
@@ -92,7 +92,10 @@ class _Gate(contextlib.ContextDecorator):
 
     def _open_in_child(self) -> None:
         self._depths = {thread: n for thread, n in self._depths.items() if thread == threading.get_ident()}
-        self._open()
+        # On macOS a lock is a mutex and a condition variable, which a waiter may have left half changed.
+        for lock in (self._turn, *self._held):
+            lock._at_fork_reinit()
+        self._held, self._is_closed = [], False
 
 
 def in_child(action: Callable[[], None]) -> Callable[[], None]:

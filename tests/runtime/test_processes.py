@@ -211,6 +211,25 @@ done.set()
     assert run_script(tmp_path, ending) == ["0"] * 5
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_renews_the_locks_that_its_fork_held(tmp_path):
+    ending = """
+from unittest import mock
+from forgec import forks
+
+forks.postponed.also_hold(lock := mock.Mock())
+report(1)
+if child := os.fork():
+    os.wait()
+print(*(call[0] for call in lock.method_calls), flush=True)
+(thread := threading.Thread(target=report, args=(2.0,))).start()
+thread.join()
+if not child:
+    os._exit(0)
+"""
+    assert run_script(tmp_path, ending) == ["1", "acquire", "_at_fork_reinit", "2", "acquire", "release", "2"]
+
+
 def test_work_may_start_after_the_main_thread_has_ended(tmp_path):
     ending = """
 atexit.register(report, 2)
