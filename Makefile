@@ -93,7 +93,9 @@ bench: $(VENV)/.bench
 clean:
 	rm -rf $(VENV) build
 
+# macOS's own Python is too old, and its links would stay in the venv after a second try with a newer one.
 $(VENV)/.core: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("forgec needs Python 3.11 or later: name one, as in make PYTHON=python3.13")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check -e .
 	touch $@
