@@ -1,5 +1,6 @@
 import re
 import struct
+import sys
 import tomllib
 from pathlib import Path
 
@@ -9,11 +10,21 @@ from packaging.requirements import Requirement
 from samples import KERNELS, SAMPLES, binary, compile_sample
 
 import forgec as fc
+from forgec.backends.cpu import device, find_target, linker
 
 HEADERS = {
     "linux-aarch64": (18, struct.pack("<H", 183)),
     "macos-arm64": (0, struct.pack("<II", 0xFEEDFACF, 0x0100000C)),
 }
+MATHEMATICS = (
+    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10 log1p "
+    "pow cbrt hypot erf erfc lgamma tgamma fmod remainder ldexp"
+)
+# Each is in libSystem.tbd of the macOS SDK. Look there before adding one.
+LIBSYSTEM = [
+    *(name + end for name in MATHEMATICS.split() for end in ("", "f")),
+    *"__sincos_stret __sincosf_stret malloc free bzero memcpy memset memset_pattern16".split(),
+]
 
 
 @pytest.mark.parametrize("target", HEADERS)
@@ -22,6 +33,14 @@ HEADERS = {
 )
 def test_everything_becomes_an_object(name, target, tmp_path):
     assert binary(compile_sample(name, target), tmp_path).startswith(*HEADERS[target][::-1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="spells out Mach-O's leading underscore")
+@pytest.mark.parametrize("name", KERNELS)
+def test_mach_o_objects_link_against_libsystem(name, either_mode):
+    compiled = compile_sample(name, "macos-arm64")
+    imports = {f"_{symbol}": 2**32 for symbol in (*LIBSYSTEM, *device._CHECKED_SUPPORT, "forgec.clock")}
+    assert linker.load(find_target("cpu"), compiled._binary, f"_{compiled._module.symbol}", imports)[0]
 
 
 @pytest.mark.parametrize("target", HEADERS)
