@@ -82,7 +82,8 @@ class Routine:
     def call(self, function: str | int | Word, *args: Word | int, returns: str = "i64") -> Word:
         """Calls one of CPython's functions by name, or any by address. A C `int` needs `returns="i32"`.
 
-        Each argument fills a register or a stack slot, so a word will do for a narrower integer.
+        Each argument fills a register or a stack slot, so a word will do for a narrower integer. On macOS
+        that holds only for the first eight, since Apple's ABI packs the stack. Only CUDA's driver takes more.
         """
         address = python_function(function) if isinstance(function, str) else function
         result = self.emit(f"call{len(args)}", address, *args)
