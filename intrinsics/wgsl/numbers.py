@@ -55,6 +55,8 @@ def _instruction(name: str, x: Number, *others: Number) -> Number:
     if name == "sqrt":
         return call("sqrt", x) if 0 < x < math.inf else math.nan if x < 0 else x
     whole = call("round" if name == "roundeven" else name, x)
+    if name in ("floor", "ceil") and whole == 0:  # The device may have taken a subnormal for zero.
+        whole = typeof(x)(x < 0 if name == "floor" else x > 0)
     return reals.copysign(whole, x) if reals.isfinite(x) else x
 
 

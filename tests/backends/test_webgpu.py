@@ -112,11 +112,42 @@ def test_conversions_to_float64(cls):
     assert_identical(results([np.float64], [x], [float])[0], x.astype(float))
 
 
-def test_sums_are_not_reordered_and_zero_is_no_shortcut():
-    functions = (lambda x, y: (x + y) - y), (lambda x, y: y * np.float32(1e30) * 0)
-    one, large = np.ones(1, np.float32), np.full(1, 1e30, np.float32)
-    lost, undefined = results(functions, [one, large], [np.float32] * 2)
-    assert lost[0] == 0 and np.isnan(undefined[0])
+def first_step(x, y):
+    weight, product = type(x)(0), x
+    for _ in range(2):
+        weight, product = type(x)(1), product * weight
+    return product
+
+
+FORMULAS = (
+    lambda x, y: (x + y) - y,
+    lambda x, y: x / y * y,
+    lambda x, y: x * y * 0,
+    lambda x, y: abs(x) * math.inf,
+    lambda x, y: x * (y > 0),
+    lambda x, y: x * (1 if y > 0 else 0),
+    lambda x, y: x - x,
+    lambda x, y: x + -x,
+    lambda x, y: x / x,
+    lambda x, y: x / 3,
+    lambda x, y: max(x / y, 5 / y) if y == y and x / y == x / y else y,
+    first_step,
+)
+
+
+@pytest.mark.parametrize("cls", [np.float32, np.float64])
+def test_the_driver_rewrites_no_formula(cls):
+    x, y = hard_pairs(cls, 200)
+    is_normal = ~np.any([is_subnormal(each) for each in (x, y, x / y, x * y, x / 3, 5 / y)], axis=0)
+    for formula, got in zip(FORMULAS, results(FORMULAS, [x, y], [cls] * len(FORMULAS)), strict=True):
+        assert_identical(got, np.array([*map(formula, x, y)], cls), is_normal)
+
+
+def test_subnormals_widen_and_round_rightly():
+    x = np.array([1e-40, -1e-40, -1e-45, 0, -0.0, 0.5, -0.5], np.float32)
+    functions = np.float64, np.floor, np.ceil
+    for function, got in zip(functions, results(functions, [x], [float] * 3), strict=True):
+        assert_identical(got, function(x))
 
 
 UFUNCS = (

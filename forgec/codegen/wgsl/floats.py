@@ -1,18 +1,16 @@
 """Gives floats the language's meanings, which WGSL does not promise.
 
 A driver may assume that there is no NaN or infinity, and may take a subnormal for zero. So comparisons and
-signs work on the bits, and conversions to integers saturate by comparing. A driver may also reorder sums,
-unless their terms are hidden from it. Quotients and roots of float32s are corrected. Where the device has no
-float64, its operations become calls of the functions in `float64.wgsl`.
+signs work on the bits, and conversions to integers saturate by comparing. A driver also rewrites formulas
+as if floats were real numbers, so each result is hidden from it. Quotients and roots of float32s are
+corrected. Where the device has no float64, its operations become calls of the functions in `float64.wgsl`.
 """
 
 from __future__ import annotations
 
-import math
-
 from forgec.codegen.wgsl.features import Features
 from forgec.ir.nodes import Program
-from forgec.ir.operations import Add, Arithmetic, Call, Comparison, Convert, Div, Fma, Mul, Ne, Neg, Op, Sub
+from forgec.ir.operations import Arithmetic, Bitcast, Call, Comparison, Convert, Div, Fma, Ne, Neg, Op, Sub
 from forgec.ir.rewriter import Rewriter
 from forgec.ir.values import Literal, Value, fresh
 from forgec.types.scalars import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar
@@ -31,8 +29,7 @@ class _Floats(Rewriter):
         super().__init__(program)
         self._has_float64, self._is_fast = features.float64, is_fast
         self._corrects = not (is_fast or features.rounds_quotients)
-        self._sums: set[Value] = set()
-        self._products: set[Value] = set()
+        self._exposed: set[Value] = set()  # the results of multiply-adds, which are hidden only where needed
 
     def operation(self, op: Op) -> None:
         new = None
@@ -40,25 +37,21 @@ class _Floats(Rewriter):
             new = self._compare(op)
         elif isinstance(op, Convert):
             new = self._convert(op.args[0], op.result.type)
+        elif isinstance(op, Bitcast) and op.result.type.strong in (FLOAT32, FLOAT64):
+            new = self._hidden(self.compute(Bitcast, op.result.type, *op.args))
         elif isinstance(op, Arithmetic | Call) and op.results and _is_float(op.result):
-            if isinstance(op, Neg) or self._is_emulated(op.result.type) or self._is_corrected(op):
-                new = self._calculate(op)
-            elif isinstance(op, Arithmetic) and not self._is_fast:
-                op = self._kept_as_written(op)
+            new = self._calculate(op)
         self.append(op) if new is None else self.replace(op.results, [new])
 
     def _is_emulated(self, type_: Scalar) -> bool:
         return type_.strong is FLOAT64 and not self._has_float64
 
-    def _is_corrected(self, op: Arithmetic | Call) -> bool:
-        is_rough = op.symbol == "sqrt" if isinstance(op, Call) else isinstance(op, Div)
-        return self._corrects and is_rough and op.result.type.strong is FLOAT32
-
     def _call(self, symbol: str, returns: Scalar, *args: Value) -> Value:
         return self.emit(Call, args, [fresh(returns)], True, symbol).result
 
-    def _opaque(self, x: Value) -> Value:
-        return self._call(f"f{x.type.bits}_opaque", x.type, x)
+    def _hidden(self, x: Value) -> Value:
+        is_needed = not (self._is_fast or self._is_emulated(x.type))
+        return self._call(f"f{x.type.bits}_opaque", x.type, x) if is_needed else x
 
     def _test(self, name: str, x: Value, *others: Value) -> Value:
         return self._call(f"f{x.type.bits}_{name}", BOOL, x, *others)
@@ -70,47 +63,47 @@ class _Floats(Rewriter):
         return self._test(op.name, x, y)
 
     def _calculate(self, op: Arithmetic | Call) -> Value | None:
-        type_ = op.result.type
-        if isinstance(op, Fma):
+        type_, name = op.result.type, op.symbol if isinstance(op, Call) else op.name
+        if self._is_emulated(type_) and isinstance(op, Fma):
             return self._call("f64_add", type_, self._call("f64_mul", type_, *op.args[:2]), op.args[2])
-        name = op.symbol if isinstance(op, Call) else op.name
-        args = (self._opaque(x) if isinstance(op, Neg) and x in self._products else x for x in op.args)
-        return self._call(f"f{type_.bits}_{name}", type_, *args)
+        symbol = f"f{type_.bits}_{name}"
+        is_corrected = self._corrects and symbol in ("f32_div", "f32_sqrt")
+        if self._is_emulated(type_) or isinstance(op, Call):
+            return self._call(symbol, type_, *op.args) if is_corrected or self._is_emulated(type_) else None
+        args = op.args if self._is_fast else self._hidden_operands(op)
+        if is_corrected or isinstance(op, Neg):
+            return self._hidden(self._call(symbol, type_, *args))
+        result = self.compute(type(op), type_, *args)
+        if isinstance(op, Fma):
+            self._exposed.add(result)
+            return result
+        return self._hidden(result)
 
-    def _kept_as_written(self, op: Arithmetic) -> Op:
-        """Hides the operands from which a driver would conclude that `(x + y) - y` is x, or `x * 0` is 0.
-
-        Products too, which it would regroup, or fuse with a sum where the language has not.
-        """
-        is_sum = isinstance(op, Add | Sub)
-
-        def guarded(x: Value) -> Value:
-            if isinstance(x, Literal):
-                is_risky = x.number == 0 or not math.isfinite(x.number) or isinstance(op, Div)
-            else:
-                is_risky = (is_sum and x in self._sums) or x in self._products
-            return self._opaque(x) if is_risky else x
-
-        if is_sum or isinstance(op, Fma):
-            self._sums.add(op.result)
-        elif isinstance(op, Mul):
-            self._products.add(op.result)
-        return op.copy([guarded(arg) for arg in op.args], op.results)
+    def _hidden_operands(self, op: Arithmetic) -> list[Value]:
+        """A driver takes `x - x` for 0 and `x / x` for 1, and shares a divisor's reciprocal."""
+        args = [self._hidden(x) if x in self._exposed else x for x in op.args]
+        if isinstance(op, Fma):
+            args[2] = op.args[2]  # The chains of a matrix product are left to run at full speed.
+        elif isinstance(op, Div):
+            args[1] = self._call(f"f{op.result.type.bits}_divisor", op.result.type, *args)
+        elif isinstance(op, Sub) and not isinstance(args[1], Literal):
+            args[1] = self._hidden(args[1])
+        return args
 
     def _convert(self, x: Value, target: Scalar) -> Value | None:
         source = x.type
         if source.kind == "f" and target.kind != "f":
             return self._saturate(x, target)
-        if self._is_emulated(source) == self._is_emulated(target):
-            # A driver would drop a conversion that rounds, together with a later one that goes back.
-            rounds = target.kind == "f" and source.size >= target.size and source.strong is not target.strong
-            return self._opaque(self.cast(x, target)) if rounds and not self._is_fast else None
+        if target.kind != "f" or source.strong is target.strong:
+            return None
         if self._is_emulated(source):
             return self._call("f32_from_f64", FLOAT32, x)
-        if source.kind == "f":
-            return self._call("f64_from_f32", target, x)
-        word = INT64 if source.kind == "i" else UINT64
-        return self._call(f"f64_from_{word.kind}64", target, self.cast(x, word))
+        if source.kind == "f" and target.strong is FLOAT64:
+            return self._call("f64_widened" if self._has_float64 else "f64_from_f32", target, x)
+        if self._is_emulated(target):
+            word = INT64 if source.kind == "i" else UINT64
+            return self._call(f"f64_from_{word.kind}64", target, self.cast(x, word))
+        return self._hidden(self.cast(x, target))
 
     def _saturate(self, x: Value, target: Scalar) -> Value:
         if self._is_emulated(x.type):

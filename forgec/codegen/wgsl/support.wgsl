@@ -41,14 +41,19 @@ fn i64_div(x: i64, y: i64) -> i64 {
     return i64(select(quotient, 0lu - quotient, (x < 0li) != (y < 0li)));
 }
 
-// A literal cannot be infinite or NaN, and a driver that saw one could take it for any value.
+// A float about which the driver knows nothing. It adds the zero, since two exclusive ors would cancel.
 fn f32_from_bits(bits: u32) -> f32 {
-    return bitcast<f32>(bits ^ arguments.zero);
+    return bitcast<f32>(bits + arguments.zero);
 }
 
 // `x`, as a value about which the driver knows nothing.
 fn f32_opaque(x: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ arguments.zero);
+    return f32_from_bits(bitcast<u32>(x));
+}
+
+// `y`, as a value that depends on `x`.
+fn f32_divisor(x: f32, y: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(y) + (bitcast<u32>(x) & arguments.zero));
 }
 
 // A GPU's quotient may be a few places off, so that 6 / 3 is not 2. An exact remainder in integers corrects it.
@@ -110,11 +115,22 @@ fn f32_le(x: f32, y: f32) -> bool {
 
 // `float64` is f64 where the device has that, and else u64.
 fn f64_from_bits(bits: u64) -> float64 {
-    return bitcast<float64>(bits);
+    return bitcast<float64>(bits + u64(arguments.zero));
 }
 
 fn f64_opaque(x: float64) -> float64 {
-    return bitcast<float64>(bitcast<u64>(x) ^ u64(arguments.zero));
+    return f64_from_bits(bitcast<u64>(x));
+}
+
+fn f64_divisor(x: f64, y: f64) -> f64 {
+    return bitcast<f64>(bitcast<u64>(y) + (bitcast<u64>(x) & u64(arguments.zero)));
+}
+
+// The device's own conversion may take a subnormal for zero.
+fn f64_widened(x: f32) -> float64 {
+    let bits = bitcast<u32>(x);
+    let tiny = bitcast<u64>(f64(bits & 0x7fffffu) * 0x1p-149) | (u64(bits >> 31u) << 63u);
+    return f64_from_bits(select(bitcast<u64>(f64(x)), tiny, (bits & 0x7f800000u) == 0u));
 }
 
 fn f64_neg(x: float64) -> float64 {

@@ -29,8 +29,9 @@ def literal(value: Literal) -> str:
     with np.errstate(over="ignore"):
         number = type_.strong.cls(number)
     bits = int(number.view(f"u{type_.size}"))
-    if not bits or np.finfo(number).smallest_normal <= abs(number) < np.inf:
+    if np.finfo(number).smallest_normal <= abs(number) < np.inf:
         return f"{float(number)!r}{_SUFFIXES[name]}"
+    # WGSL has no infinity or NaN, and a driver that saw a zero would take `x * 0` for 0.
     return f"{name}_from_bits({bits:#x}{_SUFFIXES[f'u{type_.bits}']})"
 
 
