@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 import wgpu
 
 from forgec import forks
+from forgec.backends.webgpu.signals import uninterrupted
 from forgec.errors import DeviceError
 from forgec.types.composites import round_up
 
 _LONGEST_BATCH = 64
 _DELAY = 0.005  # seconds, after which the thread takes a batch for left over
 _ARGUMENT_BYTES = 2**17  # for the launches of a batch
+_STAGED_BYTES = 2**26  # that writes may pile up, since wgpu keeps a copy of each until the next wait
 _ALIGNMENT = 256  # of a binding's offset, on any device
 
 
@@ -40,11 +42,11 @@ class _Batch:
 class Commands:
     """The one way to the device's queue. Callers hold `lock`."""
 
-    def __init__(self, gpu: Any, lock: threading.RLock) -> None:
+    def __init__(self, gpu: Any, lock: Any) -> None:
         self._gpu, self._lock = gpu, lock
         self.arguments = gpu.create_buffer(size=_ARGUMENT_BYTES, usage="UNIFORM|COPY_DST|COPY_SRC")
         self._batch, self._longest = _Batch(), 1
-        self._is_idle = True
+        self._is_idle, self._staged = True, 0
         self._fault: str | None = None  # why the device can no longer be used
         self._has_steps = threading.Event()
         threading.Thread(target=self._submit_leftovers, name="forgec webgpu", daemon=True).start()
@@ -66,15 +68,17 @@ class Commands:
         self._add(("clear_buffer", buffer, offset, size))
 
     def write(self, buffer: Any, offset: int, data: Any) -> None:
+        if self._staged > _STAGED_BYTES:
+            self.wait()
         self._submit()
-        self._is_idle = False
+        self._is_idle, self._staged = False, self._staged + len(data)
         self._gpu.queue.write_buffer(buffer, offset, data)
 
     def read(self, buffer: Any, offset: int, size: int) -> Any:
         """It waits for all the work so far."""
         self._submit()
         data = self._gpu.queue.read_buffer(buffer, offset, size)
-        self._is_idle, self._longest = True, 1
+        self._is_idle, self._longest, self._staged = True, 1, 0
         return data
 
     def wait(self) -> None:
@@ -92,20 +96,22 @@ class Commands:
             self._has_steps.set()
 
     def _submit(self) -> None:
-        """The batch is kept until the last moment, so that Ctrl-C does not lose it."""
         self._require_device()
         if not self._batch.steps:
             return
-        try:
-            encoded = self._encode(self._batch.steps)
-            if self._batch.arguments:
-                self._gpu.queue.write_buffer(self.arguments, 0, self._batch.arguments)
-            self._batch = _Batch()
-            self._gpu.queue.submit([encoded])
-        except (wgpu.GPUError, ValueError) as error:
-            # Launches that have returned will never run, so no later result could be trusted.
-            self._fault = f"after a submission that failed: {error}"
-            self._require_device()
+        with uninterrupted():
+            try:
+                encoded = self._encode(self._batch.steps)
+                if self._batch.arguments:
+                    self._gpu.queue.write_buffer(self.arguments, 0, self._batch.arguments)
+                # Another signal's handler could raise here, and nothing would tell whether the batch has run.
+                self._batch, self._fault = _Batch(), "after a signal cut a submission short"
+                self._gpu.queue.submit([encoded])
+                self._fault = None
+            except (wgpu.GPUError, ValueError) as error:
+                # Launches that have returned will never run, so no later result could be trusted.
+                self._fault = f"after a submission that failed: {error}"
+        self._require_device()
 
     def _encode(self, steps: list[Any]) -> Any:
         encoder = self._gpu.create_command_encoder()
@@ -138,4 +144,5 @@ class Commands:
 
     def _disown(self) -> None:
         """A child has none of the driver's threads, and would wait for them for ever."""
+        self._lock._at_fork_reinit()  # Another thread may have held it.
         self._fault, self._is_idle = "in a forked process: start it with multiprocessing's `spawn`", True

@@ -19,6 +19,7 @@ from forgec.backends.webgpu.adapters import trying_to
 from forgec.backends.webgpu.commands import Commands
 from forgec.backends.webgpu.memory import AddressBook, number_of
 from forgec.backends.webgpu.shaders import Shader
+from forgec.backends.webgpu.signals import uninterrupted
 from forgec.codegen.wgsl.pointers import OFFSET_BITS
 from forgec.compiler.compiled import Compiled
 from forgec.errors import LimitError
@@ -102,7 +103,7 @@ class _Mailbox(mailbox.Mailbox):
             self._book.copy(self._words.ctypes.data, self._pointer, size)
 
     def deliver(self, error: BaseException | None = None) -> None:
-        with self._lock:
+        with self._lock, uninterrupted():
             try:
                 super().deliver(error)
             finally:
