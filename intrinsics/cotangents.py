@@ -79,7 +79,7 @@ def _accumulate_in_row(pointers: Any, values: Any, shifts: Any, address: int, st
 
 @override(rules.accumulate_in_block)
 def _accumulate_in_block(pointer: Pointer, value: Number, cell: Pointer, site: int) -> None:
-    if _combines():
+    if _combines() or target("family") == "wgsl":  # WGSL's float atomics are loops, which contention slows.
         total = array_at(cell, (), typeof(value))
         if thread_rank() == 0:
             total[()] = 0
@@ -207,8 +207,8 @@ def _pop(stack: Pointer, capacity: int, depth: Pointer, dtype: DType) -> Number:
 def _report_depth(deepest: Pointer, capacity: int, depth: Pointer) -> None:
     needed = array_at(depth, (), np.int64)[()]
     if capacity == 0:
-        most = array_at(deepest, (1,), np.int64)
-        if needed > atomics.atomic_load(most, 0, order="relaxed"):
-            atomics.atomic_max(most, 0, needed)
+        most, words = array_at(deepest, (1,), np.uint32), np.uint32(min(needed, 2**32 - 1))
+        if words > atomics.atomic_load(most, 0, order="relaxed"):
+            atomics.atomic_max(most, 0, words)
         stop_thread()
     check(needed <= capacity, "this kernel's loops differ from one run to the next, so it has no derivative")

@@ -27,8 +27,9 @@ from forgec.runtime.specializations import Launched, Specialization
 from forgec.runtime.views import View
 from forgec.runtime.workspace import Workspace
 from forgec.types.arrays import VECTOR_BYTES
-from forgec.types.composites import round_up
+from forgec.types.composites import leaves, round_up
 from forgec.types.dtypes import from_dtype
+from forgec.types.scalars import FLOAT64
 
 _MOST_SOURCES = 8  # for one variant, which reads the same from the host as they do, or nearly
 
@@ -168,7 +169,20 @@ def pull_back(replay: Replay, gradients: Mapping[int, View]) -> None:
     An array's gradient has its shape, strides and type, and overlaps other gradients as it does other arrays.
     A number's has one element, and is added to. A slot with no gradient is a constant. No value changes.
     """
-    _Launch(replay, derivation.reverse_kernel, gradients).run()
+    workspace = Workspace(replay.queue, replay.source.program.name)
+    twins = {slot: workspace.narrowed(gradients[slot]) for slot in _summed_in_float32(replay, gradients)}
+    _Launch(replay, derivation.reverse_kernel, {**gradients, **twins}).run()
+    for slot, twin in twins.items():
+        workspace.convert(twin, gradients[slot])
+
+
+def _summed_in_float32(replay: Replay, gradients: Mapping[int, View]) -> set[int]:
+    """Without 64-bit atomics, the Python numbers of a kernel whose arrays hold no float64 anyway."""
+    if replay.queue.device.target.has_atomics64:
+        return set()
+    types = {slot: from_dtype(view.dtype) for slot, view in gradients.items()}
+    wide = {slot for slot, type_ in types.items() if any(leaf is FLOAT64 for _, leaf in leaves(type_))}
+    return wide if wide.isdisjoint(replay.arrays) else set()
 
 
 def push_forward(replay: Replay, tangents: Mapping[int, Any]) -> None:
@@ -215,7 +229,7 @@ class _Launch:
     def _size_stack(self, derived: Derived, added: dict[Any, Any]) -> None:
         """Runs the forward sweep alone, to count what it saves."""
         replay, workspace = self._replay, self._workspace
-        added[derivation.DEEPEST] = deepest = workspace.allocate(8, "a count", zeroed=True)
+        added[derivation.DEEPEST] = deepest = workspace.allocate(4, "a count", zeroed=True)
         added |= {derivation.STACK: workspace.allocate(4, "a stack"), derivation.CAPACITY: 0}
         self._launch(derived, added)
         added[derivation.CAPACITY] = capacity = max(workspace.read_count(deepest), 1)

@@ -78,25 +78,33 @@ class Workspace:
         twins = self.zeros_like(views, scale)
         for slot, view in views.items():
             for narrow, widened in _floats(view, twins[slot], scale):
-                self._convert(narrow, widened)
+                self.convert(narrow, widened)
         return twins
 
     def shrink(self, twin: View, view: View, scale: int) -> None:
         """Rounds a `stretched` copy back into its original."""
         for narrow, widened in _floats(view, twin, scale):
-            self._convert(widened, narrow)
+            self.convert(widened, narrow)
+
+    def narrowed(self, number: View) -> View:
+        """A copy of a float64 or a complex128, of half its width."""
+        dtype = np.dtype(f"{number.dtype.kind}{number.dtype.itemsize // 2}")
+        twin = self.allocate(dtype.itemsize, "a number's gradient")
+        twin = twin.window(number.shape, (0,) * len(number.shape), 0, dtype)
+        self.convert(number, twin)
+        return twin
 
     def read_count(self, count: View) -> int:
-        """Waits for an int64."""
+        """Waits for a uint32."""
         if self._queue.active_recording() is not None:
             raise RuntimeError(f"no graph can size the storage for the derivative of {self._name}")
-        found = np.zeros(1, np.int64)
+        found = np.zeros(1, np.uint32)
         with ordered(self._queue, Effects([count])):
             self._queue.copy(found.ctypes.data, count.pointer, found.nbytes)
         self._queue.synchronize()
         return int(found[0])
 
-    def _convert(self, source: View, target: View) -> None:
+    def convert(self, source: View, target: View) -> None:
         with use_queue(self._queue):
             _CONVERT.forall(source.nbytes // source.dtype.itemsize)(source, target)
 

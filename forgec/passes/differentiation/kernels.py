@@ -46,7 +46,7 @@ SHARED = "shared memory's derivatives"  # zeros, for one block after another
 SHARED_BYTES = "their bytes for each block"
 STACK = "saved values"  # uint32s
 CAPACITY = "their number for each thread"  # with 0, the kernel only finds out how many it needs
-DEEPEST = "the number that is needed"  # an int64
+DEEPEST = "the number that is needed"  # a uint32, since Metal has no wider atomics
 
 IN_A_RULE = "launch this kernel in a function with `fc.custom_vjp`"
 

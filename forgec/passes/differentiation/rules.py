@@ -230,7 +230,7 @@ def pop(stack: Any, capacity: int, depth: Any, dtype: Any) -> Any:
 
 @abstract
 def report_depth(deepest: Any, capacity: int, depth: Any) -> None:
-    """With no capacity, raises the int64 at `deepest` to the depth, and ends the thread."""
+    """With no capacity, raises the uint32 at `deepest` to the depth, and ends the thread."""
 
 
 @abstract
