@@ -126,7 +126,7 @@ class Specialization:
             return lambda values, queue, shared: int(values[slot])
         convert = host_converter(type_)
         if type_.is_narrow_float:
-            return lambda values, queue, shared: convert(values[slot]).view(f"u{type_.size}")
+            return lambda values, queue, shared: convert(take(values[slot])).view(f"u{type_.size}")
         return lambda values, queue, shared: convert(take(values[slot]))
 
 

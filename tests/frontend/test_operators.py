@@ -20,6 +20,8 @@ from scalars import (
     same,
 )
 
+import forgec as fc
+
 i32, u32, f32 = np.int32, np.uint32, np.float32
 REALS = (*INTEGERS, np.float16, np.float32, np.float64, int, float)
 USUAL = {(cls, cls) for cls in REALS} | {
@@ -172,6 +174,17 @@ def test_complex_numbers(device, cls):
     assert_agrees(function, *columns, ulps=2, zero_signs=False)
     mixed = lambda z, x: (2 * z, z + 1j, z * x, x - z, z**2, z / 2.0)  # noqa: E731
     assert_agrees(mixed, [cls(1 + 2j), cls(-0.5j)], [f32(3), f32(-1)], ulps=4, zero_signs=False)
+
+
+def test_each_part_of_a_complex_argument_may_meet_a_narrow_float(device):
+    @fc.kernel
+    def add_parts(x, c):
+        x[0], x[1] = x[0] + c.real, x[1] + c.imag
+
+    x = fc.ones(2, np.float16)
+    for _ in range(30):
+        add_parts[1, 1](x, 1 + 2j)
+    assert x.numpy().tolist() == [31, 61]
 
 
 def test_python_numbers_are_weak(device):
