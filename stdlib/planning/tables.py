@@ -126,7 +126,7 @@ H100 = Table(
 _LIGHT = Tile(64, 64, 16, 4, 4)
 PORTABLE = GPU._replace(matmul=MatmulSizes(_LIGHT, _LIGHT, Tile(32, 32, 16, 4, 4, slices=2), _LIGHT))
 # As measured on an H100 through Vulkan, where a block stalls on its loads, so many small blocks do best.
-WEBGPU = PORTABLE._replace(scan=ScanSizes(threads=64))
+WEBGPU = PORTABLE._replace(scan=ScanSizes(threads=64, thread_bytes=64, small_thread_bytes=64))
 TABLES = {"cpu": CPU, "sm_90": H100, "wgsl": WEBGPU} | dict.fromkeys(OTHER_MACHINES, CPU)
 
 CHOSEN: contextvars.ContextVar[Table | None] = contextvars.ContextVar("forgec tuning", default=None)

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from forgec.intrinsics import barrier, block_idx, shared_array, thread_idx, typeof, warp_idx, zero_of
+from forgec.frontend.lowlevel import target
+from forgec.intrinsics import barrier, block_idx, shared_array, thread_idx, typeof, unroll, warp_idx, zero_of
 from forgec.runtime.kernel import kernel
 from forgec.stdlib import block
 from forgec.stdlib.planning.hints import DeviceArray, Element, Folding, Operator
@@ -52,7 +53,9 @@ def scan_tiles(
         cursor = first
         if cursor is None and position == 0:
             running = rows.seed(0, fold.type)
-        for at in range(0, count, vector):
+        # NVIDIA's Vulkan driver leaves this a loop, which is 5% slower.
+        starts = range(0, count, vector)
+        for at in unroll(starts) if vector > 1 and target("family") == "wgsl" else starts:
             values: Any = ()
             for step, element in enumerate(staged.elements((thread, at), (1, vector))):
                 if cursor is not None and at + step == cursor[1]:
