@@ -94,25 +94,25 @@ def active_mask() -> Mask:
 def shuffle(value: Element, lane: int, *, mask: Mask = None, width: int | None = None) -> Element:
     """The number, tuple or struct that another lane gives. `width` splits the warp into groups."""
     size = _group_size(width)
-    source = (lane_idx() & -size) + (integer(lane, "the lane") & (size - 1))
+    source = (lane_idx() & -size) + (lane_number(lane, "the lane") & (size - 1))
     return _shuffle(value, "idx", source, _last_lane(warp_size()), mask)
 
 
 def shuffle_up(value: Element, delta: int, *, mask: Mask = None, width: int | None = None) -> Element:
     """The value from `delta` lanes below. A lane with no source keeps its own."""
-    delta = _distance(integer(delta, "the distance"))
+    delta = _distance(lane_number(delta, "the distance"))
     return _shuffle(value, "up", delta, lane_idx() & -_group_size(width), mask)
 
 
 def shuffle_down(value: Element, delta: int, *, mask: Mask = None, width: int | None = None) -> Element:
     """The value from `delta` lanes above. A lane with no source keeps its own."""
-    delta = _distance(integer(delta, "the distance"))
+    delta = _distance(lane_number(delta, "the distance"))
     return _shuffle(value, "down", delta, _last_lane(_group_size(width)), mask)
 
 
 def shuffle_xor(value: Element, bits: int, *, mask: Mask = None, width: int | None = None) -> Element:
     """The value from the lane whose index differs in `bits`. As in CUDA, a later group is no source."""
-    bits = _distance(integer(bits, "the bits"))
+    bits = _distance(lane_number(bits, "the bits"))
     return _shuffle(value, "bfly", bits, _last_lane(_group_size(width)), mask)
 
 
@@ -191,6 +191,11 @@ def to_words(b: Builder, value: AbstractValue) -> AbstractValue:
 @macro
 def from_words(b: Builder, words: AbstractValue, model: AbstractValue) -> AbstractValue:
     return memory.from_words(b, words.items, type_of(model))
+
+
+def lane_number(number: int, what: str) -> int:
+    """A shuffle's lane or distance. A target whose warps are often narrower than 32 overrides this."""
+    return integer(number, what)
 
 
 def _distance(lanes: int) -> int:

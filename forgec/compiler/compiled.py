@@ -166,8 +166,9 @@ class Compiled:
 
     def _check_size(self, static_bytes: int) -> None:
         program, most = self._program, self._target.limits
+        way_out = "`fc.dynamic_shared`" if most.shared_bytes > most.static_shared_bytes else "smaller tiles"
         for what, size, limit, hint in (
-            ("static shared memory", static_bytes, most.static_shared_bytes, "use `fc.dynamic_shared`"),
+            ("static shared memory", static_bytes, most.static_shared_bytes, f"use {way_out}"),
             ("shared memory", self._shared_bytes, most.shared_bytes, "use smaller tiles, or fewer stages"),
             (
                 "local memory",

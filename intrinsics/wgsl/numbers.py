@@ -74,7 +74,7 @@ def _c_function(name: str, x: Number, *others: Number) -> Number:
 
 @compile_time
 def _without_float64(name: str) -> str:
-    advice = "convert a number with np.float32(...), or an array with .astype(np.float32)"
+    advice = "use np.float32(...) for a number, and .astype(np.float32) or dtype=np.float32 for an array"
     return f"float64, so it cannot compute `{name}` of one: {advice}"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from forgec.frontend.lowlevel import native, override, target
 from forgec.intrinsics import bits, ordering, position, reports, warp
 from forgec.intrinsics.aliases import Mask, Number, Word
+from forgec.intrinsics.meta import integer, is_constant
 from forgec.intrinsics.position import block_dim, thread_rank, warp_size
 from forgec.intrinsics.wgsl import wide_warps
 from forgec.intrinsics.wgsl.spelling import lacks
@@ -44,6 +45,14 @@ def _synchronize_lanes(mask: Mask) -> None:
 def _first_lane() -> Word:
     """Of this warp, in its subgroup."""
     return native("subgroup_invocation_id", np.uint32, pure=True) & np.uint32(2**32 - warp_size())
+
+
+@override(warp.lane_number, "wgsl")
+def _lane_number(number: int, what: str) -> int:
+    number = integer(number, what)
+    if is_constant(number) and warp_size() <= number < 32:
+        return lacks("warps of 32 lanes, which this shuffle expects: count lanes from fc.warp_size()", int)
+    return number
 
 
 @override(warp.shuffle_word, "wgsl")

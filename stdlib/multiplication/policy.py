@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from forgec.errors import LimitError
 from forgec.runtime import layout
 from forgec.runtime.integers import maximum, minimum
 from forgec.runtime.views import Shape, View
@@ -57,7 +58,7 @@ def select_policy(plan: Plan, a: View, b: View, ring: Semiring) -> MatmulPolicy:
         policy = _with_accesses(tiles.pop(durations.index(minimum(*durations))), a, b, itemsizes)
         if policy.shared_bytes <= room:
             return policy
-    raise ValueError(f"no tile in the tuning table fits the shared memory of {plan.target}")
+    raise LimitError(f"no tile in the tuning table fits the shared memory of {plan.target}")
 
 
 def bind_product(

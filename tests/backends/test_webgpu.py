@@ -5,6 +5,7 @@ import operator
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -448,32 +449,40 @@ def test_launches_start_without_a_wait(device):
         time.sleep(0.01)
 
 
-def test_ctrl_c_loses_no_earlier_launch(device, monkeypatch):
+@pytest.mark.parametrize("step", ["write_buffer", "submit"])
+def test_ctrl_c_loses_no_earlier_launch(device, monkeypatch, step):
     def interrupt(*args):
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
+        proceed(*args)
 
-    x = fc.zeros(8, np.int32)
+    x, proceed = fc.zeros(8, np.int32), getattr(device._gpu.queue, step)
     with device.lock:
         for _ in range(10):
             x += 1
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(device._gpu.queue, "write_buffer", interrupt)
+            patch.setattr(device._gpu.queue, step, interrupt)
+            x += 1
             fc.synchronize()
-    assert (x.numpy() == 10).all()
+    assert (x.numpy() == 11).all()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_gets_an_error_and_does_not_hang():
     x = fc.ones(4)
-    if not (child := os.fork()):
-        try:
-            signal.alarm(20)
-            x.numpy()
-        except fc.DeviceError as error:
-            os._exit("forked process" not in str(error))
-        finally:
-            os._exit(1)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(x.device.lock.acquire).result()
+        if child := os.fork():
+            other.submit(x.device.lock.release)
+        else:
+            try:
+                signal.alarm(20)
+                fc.synchronize()
+                x.numpy()
+            except fc.DeviceError as error:
+                os._exit("forked process" not in str(error))
+            finally:
+                os._exit(1)
     assert os.waitpid(child, 0)[1] == 0 and x.numpy().sum() == 4
 
 
@@ -516,3 +525,40 @@ def test_nans_sort_last(length):
     x = np.random.default_rng(0).integers(0, 256, 4 * length, np.uint8).view(np.float32)
     x[::50] = np.nan
     np.testing.assert_array_equal(stdlib.sort(fc.to_device(x)).numpy(), np.sort(x))
+
+
+def test_uploads_in_a_row_do_not_pile_up(device, monkeypatch):
+    source, target, waits = fc.pinned(2**24, np.uint8), fc.empty(2**24, np.uint8), []
+    read = device.commands.read
+    monkeypatch.setattr(device.commands, "read", lambda *args: waits.append(args) or read(*args))
+    for _ in range(12):
+        fc.transfer(source, target)
+    assert 2 <= len(waits) <= 3
+
+
+@pytest.mark.parametrize("shuffle", [fc.shuffle, fc.shuffle_down, fc.shuffle_up, fc.shuffle_xor])
+def test_a_shuffle_for_wider_warps_is_refused(device, shuffle):
+    if device.warp_size > 16:
+        pytest.skip("needs narrow warps")
+    with pytest.raises(UnsupportedError, match="warps of 32 lanes"):
+        results([lambda x: shuffle(x, 16)], [np.zeros(32, np.int32)], [np.int32])
+
+
+def test_a_loop_and_a_python_float_have_gradients_without_wide_atomics():
+    @fc.kernel
+    def power(a, x, y):
+        i = fc.global_idx()
+        if i < len(y):
+            y[i] = x[i]
+            while y[i] < 10:
+                y[i] *= a
+
+    def loss(a, x):
+        power.forall(len(x))(a, x, y := fc.zeros_like(x))
+        return stdlib.sum(y) + a
+
+    try:
+        gradient = fc.grad(loss)(2.0, fc.full(1000, 3, np.float32))
+    except UnsupportedError as error:  # It would count as a skip.
+        pytest.fail(str(error))
+    assert gradient == 1000 * 3 * 2 * 2 + 1

@@ -105,6 +105,17 @@ def test_the_driver_cannot_fuse_what_the_language_has_not():
     assert re.search(r"f32_opaque\(.* \* .*\)", residual.compile(X, target="wgsl").asm)
 
 
+def test_lanes_that_talk_through_an_array_access_it_in_order():
+    @fc.kernel(checks=False)
+    def rotate(x, out):
+        x[fc.lane_idx()] = 1
+        fc.warp_barrier()
+        out[fc.lane_idx()] = x[fc.lane_idx() + 1]
+
+    text = shader(rotate, X, X.copy())
+    assert re.search(r"x_\d+: array<atomic", text) and re.search(r"out_\d+: array<u32", text)
+
+
 def test_strict_mathematics_and_too_many_arrays_are_refused():
     @fc.kernel(checks=False)
     def clear(arrays):

@@ -23,7 +23,7 @@ MISTAKES = [
     (lambda x: add[(1, 1, 1, 1), 1](x, x), ValueError, "one to three dimensions"),
     (lambda x: add[1, 0](x, x), ValueError, "block of 0 threads"),
     (lambda x: add[1, 1025](x, x), ValueError, "block of 1,025 threads"),
-    (lambda x: add[1, (1, 1, 128)](x, x), ValueError, "block .* too large"),
+    (lambda x: add[1, (1, 1, x.device.limits.max_block[2] + 1)](x, x), ValueError, "block .*(large|threads)"),
     (lambda x: add[2**31, 1](x, x), ValueError, "grid .* too large"),
     (lambda x: add[(1, 65536), 1](x, x), ValueError, "grid .* too large"),
     (lambda x: add[1, 1, None, 2**20](x, x), ValueError, "shared memory"),

@@ -20,7 +20,7 @@ def rungs():
 
 
 def cublas_seconds(A, B, C):
-    if A.device.is_host or importlib.util.find_spec("torch") is None:
+    if not A.device.name.startswith("cuda") or importlib.util.find_spec("torch") is None:
         return None
     import torch
 

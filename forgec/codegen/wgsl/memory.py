@@ -78,6 +78,7 @@ class _Accesses(Rewriter):
     def __init__(self, program: Program, features: Features, overlapping: bool) -> None:
         super().__init__(program)
         self._features, self._overlapping = features, overlapping
+        self._has_warp_barrier = any(is_native(op, "subgroupBarrier") for op in program.ops())
         self._uses = Counter(value for node in walk(program.body) for value in operands(node))
         self._places: dict[Value, tuple[Buffer, Value]] = {}
         accesses: dict[Buffer, list[Op]] = defaultdict(list)
@@ -109,9 +110,11 @@ class _Accesses(Rewriter):
         shares_words = buffer.space is not AddressSpace.LOCAL and any(
             _piece_size(op, UINT32) < 4 for op in stores
         )
-        # A driver may assume that bindings do not overlap, but keeps atomic accesses in order.
-        may_overlap = self._overlapping and buffer.space is AddressSpace.GLOBAL
-        is_atomic = bool(atomics) or shares_words or may_overlap
+        # A driver keeps atomic accesses in order. It may move others, since it assumes that bindings do not
+        # overlap, and a subgroup's barrier does not fence them.
+        lanes_talk = self._has_warp_barrier and 0 < len(stores) < len(ops)
+        needs_order = buffer.space is AddressSpace.GLOBAL and (self._overlapping or lanes_talk)
+        is_atomic = bool(atomics) or shares_words or needs_order
         if not is_atomic and all(_piece_size(op, UINT64) == 8 for op in ops):
             return Cells(UINT64, False, False)
         may_be_vectors = not is_atomic and (self._features.component_stores or all(map(_is_vector, stores)))

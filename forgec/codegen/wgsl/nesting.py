@@ -26,7 +26,8 @@ def limit_nesting(program: Program) -> Program:
         _cut(program.body)
     if _survey(program.body)[0] > _DEEPEST:
         message = f"{program.name} nests branches more than {_DEEPEST} deep, which WebGPU does not allow"
-        raise UnsupportedError(message, "use a loop, or unroll less", program.origin.trace)
+        hint = "use a loop, or unroll less: a run-time check between two branches counts as one too"
+        raise UnsupportedError(message, hint, program.origin.trace)
     return program
 
 

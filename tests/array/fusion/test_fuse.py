@@ -72,7 +72,9 @@ def data():
 def test_one_kernel_and_no_temporaries(device, data, plans, name):
     result = stdlib.fuse(ONE_KERNEL[name])(*map(fc.to_device, data))
     (plan,) = plans
-    assert len(plan.launches) == 1 and len(plan.allocations) == (len(result) if type(result) is tuple else 1)
+    has_tree = name in ("cumsum", "scan") and not device.target.forward_progress  # of the tiles' totals
+    assert len(plan.launches) == 1
+    assert len(plan.allocations) == (len(result) if type(result) is tuple else 1) + has_tree
     assert_same(result, ONE_KERNEL[name](*data), device)
 
 

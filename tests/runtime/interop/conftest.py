@@ -9,7 +9,15 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture
-def torch(device):
+def sharing_device(device):
+    """Each device whose arrays other libraries can share."""
+    if not device.name.startswith(("cuda", "cpu")):
+        pytest.skip("shares no arrays")
+    return device
+
+
+@pytest.fixture
+def torch(device, sharing_device):
     """torch, with `device` as its default."""
     torch = pytest.importorskip("torch")
     if not (device.is_host or torch.cuda.is_available()):
@@ -21,7 +29,7 @@ def torch(device):
 
 
 @pytest.fixture
-def jax(device):
+def jax(device, sharing_device):
     """JAX, with `device` as its default."""
     jax = pytest.importorskip("jax")
     if not device.is_host and jax.default_backend() != "gpu":
