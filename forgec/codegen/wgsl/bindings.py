@@ -9,7 +9,7 @@ from forgec.ir import analysis
 from forgec.ir.nodes import Program
 from forgec.ir.values import AddressSpace, Buffer
 
-# The arguments start with the grid's words and a zero, and the kernel's own follow from this byte on.
+# The arguments start with the grid's words and two zeros, and the kernel's own follow from this byte on.
 HEADER_BYTES = 32
 BLOCK_SIZES = "block_x", "block_y", "block_z"
 
@@ -59,7 +59,7 @@ def argument_names(program: Program) -> list[str]:
 
 def declare_arguments(program: Program) -> str:
     members = [f"grid_{at}: u32" for at in range(GRID_WORDS)]
-    members.append(f"@size({HEADER_BYTES - 4 * GRID_WORDS}) zero: u32")
+    members += "zero: u32", "wide_zero: u64"
     for name, parameter in zip(argument_names(program), program.parameters, strict=True):
         members.append(f"{name}: {syntax.type_name(parameter.value.type)}")
     lines = "".join(f"    {member},\n" for member in members)

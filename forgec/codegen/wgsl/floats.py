@@ -13,7 +13,7 @@ from forgec.ir.nodes import Program
 from forgec.ir.operations import Arithmetic, Bitcast, Call, Comparison, Convert, Div, Fma, Ne, Neg, Op, Sub
 from forgec.ir.rewriter import Rewriter
 from forgec.ir.values import Literal, Value, fresh
-from forgec.types.scalars import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar
+from forgec.types.scalars import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Scalar, sized
 
 
 def lower_floats(program: Program, features: Features, is_fast: bool) -> Program:
@@ -37,8 +37,9 @@ class _Floats(Rewriter):
             new = self._compare(op)
         elif isinstance(op, Convert):
             new = self._convert(op.args[0], op.result.type)
-        elif isinstance(op, Bitcast) and op.result.type.strong in (FLOAT32, FLOAT64):
-            new = self._hidden(self.compute(Bitcast, op.result.type, *op.args))
+        elif isinstance(op, Bitcast) and op.args[0].type.is_integer and self._hides(op.result.type):
+            word = self.cast(op.args[0], sized("u", op.result.type.size))
+            new = self._call(f"f{word.type.bits}_from_bits", op.result.type, word)
         elif isinstance(op, Arithmetic | Call) and op.results and _is_float(op.result):
             new = self._calculate(op)
         self.append(op) if new is None else self.replace(op.results, [new])
@@ -49,9 +50,11 @@ class _Floats(Rewriter):
     def _call(self, symbol: str, returns: Scalar, *args: Value) -> Value:
         return self.emit(Call, args, [fresh(returns)], True, symbol).result
 
+    def _hides(self, type_: Scalar) -> bool:
+        return type_.strong in (FLOAT32, FLOAT64) and not (self._is_fast or self._is_emulated(type_))
+
     def _hidden(self, x: Value) -> Value:
-        is_needed = not (self._is_fast or self._is_emulated(x.type))
-        return self._call(f"f{x.type.bits}_opaque", x.type, x) if is_needed else x
+        return self._call(f"f{x.type.bits}_opaque", x.type, x) if self._hides(x.type) else x
 
     def _test(self, name: str, x: Value, *others: Value) -> Value:
         return self._call(f"f{x.type.bits}_{name}", BOOL, x, *others)
@@ -66,28 +69,25 @@ class _Floats(Rewriter):
         type_, name = op.result.type, op.symbol if isinstance(op, Call) else op.name
         if self._is_emulated(type_) and isinstance(op, Fma):
             return self._call("f64_add", type_, self._call("f64_mul", type_, *op.args[:2]), op.args[2])
-        symbol = f"f{type_.bits}_{name}"
+        symbol, args = f"f{type_.bits}_{name}", self._operands(op) if self._hides(type_) else op.args
+        if name.endswith("_opaque"):  # Unless math is fast, that is hidden already, and twice would undo it.
+            return None if self._is_fast else args[0]
         is_corrected = self._corrects and symbol in ("f32_div", "f32_sqrt")
-        if self._is_emulated(type_) or isinstance(op, Call):
-            return self._call(symbol, type_, *op.args) if is_corrected or self._is_emulated(type_) else None
-        args = op.args if self._is_fast else self._hidden_operands(op)
-        if is_corrected or isinstance(op, Neg):
-            return self._hidden(self._call(symbol, type_, *args))
-        result = self.compute(type(op), type_, *args)
+        if is_corrected or isinstance(op, Neg) or self._is_emulated(type_):
+            return self._call(symbol, type_, *args)
+        self.append(op.copy(args, [result := fresh(type_)]))
         if isinstance(op, Fma):
             self._exposed.add(result)
             return result
         return self._hidden(result)
 
-    def _hidden_operands(self, op: Arithmetic) -> list[Value]:
+    def _operands(self, op: Arithmetic | Call) -> list[Value]:
         """A driver takes `x - x` for 0 and `x / x` for 1, and shares a divisor's reciprocal."""
         args = [self._hidden(x) if x in self._exposed else x for x in op.args]
         if isinstance(op, Fma):
             args[2] = op.args[2]  # The chains of a matrix product are left to run at full speed.
-        elif isinstance(op, Div):
-            args[1] = self._call(f"f{op.result.type.bits}_divisor", op.result.type, *args)
-        elif isinstance(op, Sub) and not isinstance(args[1], Literal):
-            args[1] = self._hidden(args[1])
+        elif isinstance(op, Div) or (isinstance(op, Sub) and not isinstance(args[1], Literal)):
+            args[1] = self._call(f"f{op.result.type.bits}_apart", op.result.type, *args)
         return args
 
     def _convert(self, x: Value, target: Scalar) -> Value | None:

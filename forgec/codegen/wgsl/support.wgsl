@@ -46,14 +46,14 @@ fn f32_from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits + arguments.zero);
 }
 
-// `x`, as a value about which the driver knows nothing.
+// `x`, which the driver cannot merge with the operations that use it.
 fn f32_opaque(x: f32) -> f32 {
-    return f32_from_bits(bitcast<u32>(x));
+    return bitcast<f32>(bitcast<u32>(x) ^ arguments.zero);
 }
 
-// `y`, as a value that depends on `x`.
-fn f32_divisor(x: f32, y: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(y) + (bitcast<u32>(x) & arguments.zero));
+// `y`, as a value that depends on `x` and may differ from it.
+fn f32_apart(x: f32, y: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(y) ^ (bitcast<u32>(x) & arguments.zero));
 }
 
 // A GPU's quotient may be a few places off, so that 6 / 3 is not 2. An exact remainder in integers corrects it.
@@ -87,8 +87,9 @@ fn f32_sqrt(x: f32) -> f32 {
     return select(bitcast<f32>((((field + 125u) >> 1u) << 23u) + digits), sqrt(x), field == 0u);
 }
 
+// The driver cannot tell that the mask is the sign, or it would take `x + -x` for 0.
 fn f32_neg(x: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u);
+    return bitcast<f32>(bitcast<u32>(x) ^ (0x80000000u + arguments.zero));
 }
 
 fn f32_is_nan(x: f32) -> bool {
@@ -115,15 +116,15 @@ fn f32_le(x: f32, y: f32) -> bool {
 
 // `float64` is f64 where the device has that, and else u64.
 fn f64_from_bits(bits: u64) -> float64 {
-    return bitcast<float64>(bits + u64(arguments.zero));
+    return bitcast<float64>(bits + arguments.wide_zero);
 }
 
 fn f64_opaque(x: float64) -> float64 {
-    return f64_from_bits(bitcast<u64>(x));
+    return bitcast<float64>(bitcast<u64>(x) ^ u64(arguments.zero));
 }
 
-fn f64_divisor(x: f64, y: f64) -> f64 {
-    return bitcast<f64>(bitcast<u64>(y) + (bitcast<u64>(x) & u64(arguments.zero)));
+fn f64_apart(x: f64, y: f64) -> f64 {
+    return bitcast<f64>(bitcast<u64>(y) ^ (bitcast<u64>(x) & u64(arguments.zero)));
 }
 
 // The device's own conversion may take a subnormal for zero.
@@ -134,7 +135,7 @@ fn f64_widened(x: f32) -> float64 {
 }
 
 fn f64_neg(x: float64) -> float64 {
-    return bitcast<float64>(bitcast<u64>(x) ^ F64_SIGN);
+    return bitcast<float64>(bitcast<u64>(x) ^ (F64_SIGN + arguments.wide_zero));
 }
 
 fn f64_is_nan(x: float64) -> bool {
