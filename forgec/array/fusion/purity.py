@@ -93,10 +93,19 @@ class Guards:
         elif type(value) is tuple:
             for item in value:
                 self._admit(item)
+        elif type(value) is functools.partial:
+            named = self._read(getattr, value, "keywords")
+            self._read(len, named)
+            self._admit((self._read(getattr, value, "func"), self._read(getattr, value, "args")))
+            self._admit_values(named)
         elif type(value) is FunctionType and not in_library(value):
             self._admit_function(value)
         elif not _is_harmless(value):
             raise Impure
+
+    def _admit_values(self, named: dict[str, Any]) -> None:
+        for name in named:
+            self._admit(self._read(named.get, name, _MISSING))
 
     def _admit_function(self, function: FunctionType) -> None:
         if function in self._seen:
@@ -106,8 +115,7 @@ class Guards:
         if (paths := _paths(code, code.co_freevars)) is None:
             raise Impure
         self._admit(self._read(getattr, function, "__defaults__"))
-        for name in (named := self._read(getattr, function, "__kwdefaults__")) or ():
-            self._admit(self._read(named.get, name, _MISSING))
+        self._admit_values(self._read(getattr, function, "__kwdefaults__") or {})
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for is_cell, name, attributes in paths:
             if is_cell:

@@ -1,5 +1,6 @@
 """A pure function's calls are replayed, and that changes nothing."""
 
+import functools
 import math
 import types
 
@@ -51,6 +52,15 @@ def test_the_third_call_is_a_replay(device, traces, kind):
         assert result[1] is x and result[3] == 3 and type(result[0]) is type(result[2]) is type(x)
         assert [each.tolist() for each in result[:3]] == [each.tolist() for each in expected[:3]]
     assert len(traces) == 2
+
+
+def test_a_partial_is_replayed_until_its_keywords_change(device, traces):
+    function = functools.partial(shifted)
+    fused, x = stdlib.fuse(function), fc.zeros(3, int)
+    for by in (0, 5, 7):
+        function.keywords.update({"by": by} if by else {})
+        assert [fused(x).tolist() for _ in range(4)] == [[1 + by] * 3] * 4
+    assert len(traces) == 3 * 2
 
 
 def test_a_replay_sees_each_change(device, monkeypatch):
@@ -173,6 +183,8 @@ def catching(x):
         lambda x: [vars(each) for each in (np,)],
         lambda x, log=LOG: log.append(x),
         lambda x: fc.zeros(1) + x,
+        functools.partial(shifted, by=LOG),
+        functools.partial(LOG.append),
         counting(),
         catching,
         with_setting,
