@@ -61,13 +61,9 @@ class _Ring(NamedTuple):
     other: Any
 
     @property
-    def lengths(self) -> Shape:
-        """Of a step along each view."""
-        return tuple(layout_of(shape).shape[axis] for shape, axis in zip(self.shapes, self.axes, strict=True))
-
-    @property
     def steps(self) -> int:
-        return -(-self.views[0].shape[self.axes[0]] // self.lengths[0])
+        axis = self.axes[0]
+        return -(-self.views[0].shape[axis] // layout_of(self.shapes[0]).shape[axis])
 
     def parts(self, step: int) -> Any:
         """Each view's stage for a step, and what is left of the view from there."""
