@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from forgec.frontend.lowlevel import target
 from forgec.intrinsics import barrier, block_idx, shared_array, thread_idx, typeof, unroll, warp_idx, zero_of
+from forgec.runtime.checking import is_checked
 from forgec.runtime.kernel import kernel
 from forgec.stdlib import block
 from forgec.stdlib.planning.hints import DeviceArray, Element, Folding, Operator
@@ -54,8 +55,8 @@ def scan_tiles(
         if cursor is None and position == 0:
             running = rows.seed(0, fold.type)
         # NVIDIA's Vulkan driver leaves this a loop, which is 5% slower.
-        starts = range(0, count, vector)
-        for at in unroll(starts) if vector > 1 and target("family") == "wgsl" else starts:
+        starts, pays = range(0, count, vector), vector > 1 and target("family") == "wgsl" and not is_checked()
+        for at in unroll(starts) if pays else starts:
             values: Any = ()
             for step, element in enumerate(staged.elements((thread, at), (1, vector))):
                 if cursor is not None and at + step == cursor[1]:
