@@ -24,6 +24,16 @@ class Unset(Literal):
     """What a jump passes for a value that nothing will read."""
 
 
+class Relayed(Value):
+    """An argument of a jump that leaves several regions. It shares the variable of its destination."""
+
+    __slots__ = ("destination",)
+
+    def __init__(self, destination: Value) -> None:
+        super().__init__(destination.type, destination.bounds)
+        self.destination = destination
+
+
 class Reach(NamedTuple):
     """Where each of WGSL's ways out of a list of statements leads. None is the end of the thread."""
 
@@ -38,7 +48,7 @@ class Reach(NamedTuple):
 
 
 def breakable_blocks(program: Program) -> set[Region]:
-    """Those that a jump leaves from the middle, so that each has to be a loop that runs once."""
+    """Those that a jump leaves from the middle, so that each needs a `break` of its own."""
     found: set[Region] = set()
 
     def visit(body: Body, ending: Region | None, past_loops: Region | None) -> None:
@@ -110,8 +120,8 @@ class _Exits:
 
     def gather(self, block: Block, own: Region | None) -> _Onward:
         """Sends them all to `block`. Gives a flag and the arguments for each target but `own`."""
-        onward = [
-            (fresh(BOOL), target, [fresh(value.type) for value in target.values])
+        onward: _Onward = [
+            (fresh(BOOL), target, [*map(Relayed, target.values)])
             for target in self.jumps
             if target is not own
         ]

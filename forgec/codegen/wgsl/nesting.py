@@ -1,7 +1,7 @@
 """Keeps branches from nesting deeply. naga rejects 127 levels, and lavapipe silently ignores those past 80.
 
 Each `elif` adds a level. So does each early exit, since drivers move the code after it into an `else`. A long
-chain of them is cut into pieces. Each piece is a loop that runs once, and its exits become a single one.
+chain of them is cut into pieces. Each piece is a region that `break` leaves, so its exits become one.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from collections import Counter
 
 from forgec.codegen.wgsl import bindings, syntax
 from forgec.codegen.wgsl.features import Features
-from forgec.codegen.wgsl.jumps import Reach, Unset, breakable_blocks
+from forgec.codegen.wgsl.jumps import Reach, Relayed, Unset, breakable_blocks
 from forgec.codegen.wgsl.memory import Access
 from forgec.ir.nodes import Block, Body, If, Jump, Loop, Program, Region, operands, walk
 from forgec.ir.operations import Allocate, Bitcast, Call, Convert, Effect, Fma, Native, Op, Select
@@ -73,6 +73,7 @@ class Writer:
         self.symbol = f"{syntax.identifier(program.name)}_kernel"
         self._numbers = itertools.count()
         self._breakable = breakable_blocks(program)
+        self._targets = {node.target for node in walk(program.body) if isinstance(node, Jump)}
         self._bound = bindings.bound_buffers(program)
         names = zip(program.parameters, bindings.argument_names(program), strict=True)
         self._names = {parameter.value: f"arguments.{name}" for parameter, name in names}
@@ -154,14 +155,18 @@ class Writer:
     def _region(self, node: Block | Loop, reach: Reach) -> Lines:
         lines = []
         for at, value in enumerate(node.values):
+            if isinstance(value, Relayed):
+                self._names[value] = self._names[value.destination]
+                continue
             first = f" = {self._name(node.initial[at])}" if isinstance(node, Loop) else ""
             self._names[value] = name = f"v{next(self._numbers)}"
             lines.append(f"var {name}: {syntax.type_name(value.type)}{first};")
         body = self._statements(node.body, reach.inside(node, self._breakable))
-        if isinstance(node, Loop):
+        if isinstance(node, Loop) and node in self._targets:
             return lines + _indented("loop", body)
-        if node in self._breakable:
-            return lines + _indented("loop", body if _leaves(body) else [*body, "break;"])
+        if isinstance(node, Loop) or node in self._breakable:
+            # `break` can leave a switch too, and drivers take much longer over a loop that runs once.
+            return [*lines, "switch 0 { default {", *(f"    {line}" for line in body), "}}"]
         return lines + body
 
     def _jump(self, node: Jump, reach: Reach) -> Lines:
@@ -170,13 +175,11 @@ class Writer:
             return ["return;"]
         lines: Lines = []
         pairs = zip(target.values, node.args, strict=True)
-        changes = {value: arg for value, arg in pairs if arg is not value and not isinstance(arg, Unset)}
+        named = ((self._name(value), self._name(arg)) for value, arg in pairs if not isinstance(arg, Unset))
+        changes = {variable: text for variable, text in named if text != variable}
         # The values change at once, so one that another takes is copied first.
-        new = [
-            self._let(self._name(arg), lines) if arg in changes else self._name(arg)
-            for arg in changes.values()
-        ]
-        lines += [f"{self._name(value)} = {text};" for value, text in zip(changes, new, strict=True)]
+        new = [self._let(text, lines) if text in changes else text for text in changes.values()]
+        lines += [f"{variable} = {text};" for variable, text in zip(changes, new, strict=True)]
         return lines + [[], ["break;"], ["continue;"]][reach.index(target)]
 
     # Operations.
