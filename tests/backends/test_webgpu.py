@@ -113,6 +113,13 @@ def test_conversions_to_float64(cls):
     assert_identical(results([np.float64], [x], [float])[0], x.astype(float))
 
 
+def test_sums_are_not_reordered_and_zero_is_no_shortcut():
+    functions = (lambda x, y: (x + y) - y), (lambda x, y: y * np.float32(1e30) * 0)
+    one, large = np.ones(1, np.float32), np.full(1, 1e30, np.float32)
+    lost, undefined = results(functions, [one, large], [np.float32] * 2)
+    assert lost[0] == 0 and np.isnan(undefined[0])
+
+
 def first_step(x, y):
     weight, product = type(x)(0), x
     for _ in range(2):
@@ -447,6 +454,20 @@ def test_launches_start_without_a_wait(device):
     while device.commands._batch.steps:
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def test_an_exception_before_a_submission_loses_no_earlier_launch(device, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    x = fc.zeros(8, np.int32)
+    with device.lock:
+        for _ in range(10):
+            x += 1
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(device._gpu.queue, "write_buffer", interrupt)
+            fc.synchronize()
+    assert (x.numpy() == 10).all()
 
 
 @pytest.mark.parametrize("step", ["write_buffer", "submit"])
