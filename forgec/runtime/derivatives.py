@@ -177,7 +177,7 @@ def pull_back(replay: Replay, gradients: Mapping[int, View]) -> None:
 
 
 def _summed_in_float32(replay: Replay, gradients: Mapping[int, View]) -> set[int]:
-    """Without 64-bit atomics, the Python numbers of a kernel whose arrays hold no float64 anyway."""
+    """Without 64-bit atomics, the Python numbers of a kernel in which no float64 array has a gradient."""
     if replay.queue.device.target.has_atomics64:
         return set()
     types = {slot: from_dtype(view.dtype) for slot, view in gradients.items()}
